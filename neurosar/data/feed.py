@@ -29,8 +29,19 @@ class Feed:
     """Where the samples come from and how they were encoded, for the report."""
     synthetic: bool = False
     notes: tuple[str, ...] = ()
+    lengths: np.ndarray | None = None
+    """The steps of each sample, if they differ. `steps` is then the longest."""
+    step_time: float | None = None
+    """The seconds that a step stands for, if that is known."""
+    pick: Callable[[np.ndarray, int], Batch] | None = None
+    """With `lengths`, it gives the samples of these numbers, padded to so many steps."""
 
     def batches(self, size: int) -> Iterator[Batch]:
+        for batch in self.sparse_batches(size):
+            yield [np.asarray(array) for array in batch]
+
+    def sparse_batches(self, size: int) -> Iterator[Batch]:
+        """Do as `batches` does, but leave events as `SparseSteps`."""
         for index, batch in enumerate(self.read(size)):
             yield self.encode(batch, self.start + index * size)
 
@@ -42,7 +53,21 @@ class Feed:
                 yield [array[:, :left] for array in batch]
 
         labels = None if self.labels is None else self.labels[:samples]
-        return replace(self, samples=samples, read=read, labels=labels)
+        lengths = None if self.lengths is None else self.lengths[:samples]
+        return replace(self, samples=samples, read=read, labels=labels, lengths=lengths)
+
+    def part(self, samples: np.ndarray) -> "Feed":
+        """Give these of its samples of unequal lengths, all padded to the longest among them."""
+        assert self.lengths is not None
+        pick = self.pick
+        assert pick is not None
+        steps = int(self.lengths[samples].max())
+
+        def read(size: int) -> Iterator[Batch]:
+            for first in range(0, len(samples), size):
+                yield pick(samples[first : first + size], steps)
+
+        return Feed(len(samples), steps, read, origin=self.origin, step_time=self.step_time)
 
     def shards(self, size: int) -> Iterator["Feed"]:
         """Give consecutive parts in memory, which encode their samples just as the whole does."""

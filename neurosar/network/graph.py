@@ -31,8 +31,8 @@ from neurosar.network.walks import in_order, made_only_of
 from neurosar.support import container
 from neurosar.targets import Hardware
 
-VERSION = 4
-"""Version 3 has no programs or host nodes, 2 no signature or typed findings, and 1 no mapping."""
+VERSION = 5
+"""Version 4 has no task, 3 no programs or host nodes, 2 no signature, and 1 no mapping."""
 
 Derived = TypeVar("Derived")
 

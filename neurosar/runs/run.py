@@ -26,8 +26,8 @@ from neurosar.runs.stopping import ClassLeads, Stopped
 from neurosar.support import container
 from neurosar.targets import Hardware
 
-VERSION = 4
-"""Version 3 lacks host work and programs, 2 the signature, port and typed findings, 1 the cores."""
+VERSION = 5
+"""Version 4 lacks lengths and tasks, 3 host work, 2 the signature and port, and 1 the cores."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -149,6 +149,10 @@ class Run:
     provenance: Provenance | None = None
     signature: Signature = field(default_factory=Signature)
     host: HostWork | None = None
+    lengths: np.ndarray | None = None
+    """The steps of each sample, if they differ. Outputs and counts are 0 behind a sample's end."""
+    step_time: float | None = None
+    """The seconds that a step stands for, if that is known."""
     gives_scores: bool = True
     """False if the output is known not to be class scores, as the times of first spikes are not."""
 

@@ -181,6 +181,8 @@ def simulate(
             network, backend.packages, seed, outcome.input_hashes, whole_file, feed.labels
         ),
         signature=network.signature,
+        lengths=feed.lengths,
+        step_time=feed.step_time,
     )
 
 
