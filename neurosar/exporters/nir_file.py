@@ -20,7 +20,11 @@ def write_nir(network: Network, path: Path, dt: float | None) -> list[str]:
     check_dt(dt)
     assert dt is not None
     wiring = NirWiring(dequantise(network) if network.is_integer else network, dt)
-    graph = nir.NIRGraph(wiring.nodes, wiring.edges, {"dt": dt, "readout": network.readout})
+    for node in network.inputs:
+        if not node.spiking and node.name in wiring.signals:
+            wiring.nodes[wiring.signals[node.name][0]].metadata = {"takes": "values"}
+    metadata = {"dt": dt, "readout": network.readout, "steps": network.steps or 0}
+    graph = nir.NIRGraph(wiring.nodes, wiring.edges, metadata)
     hdf5.save(path, lambda raw: nir.write(raw, graph))
 
     notes = [f"Step the file by forward Euler with dt = {dt:g} to get this network's dynamics."]

@@ -11,16 +11,19 @@ _NO_LEAK = 2.0**-60
 
 
 def nir_neurons(node: LIF, dt: float) -> nir.NIRNode:
-    """Translate all but the current_bias. Neurons that never reset then give their voltage."""
+    """Translate all but the current_bias and the kind of reset.
+
+    Neurons that never reset then give their voltage.
+    """
     alpha, beta, threshold, bias = (
         np.broadcast_to(values, node.shape).astype(np.float64)
         for values in (node.alpha, node.beta, node.threshold, node.bias)
     )
     if min(alpha.min(), beta.min()) < 0 or max(alpha.max(), beta.max()) > 1:
         raise NeurosarError("has a decay outside 0 to 1, which no time constant gives")
-    if resets(node) and node.reset != "zero":
+    if resets(node) and node.reset == "blank":
         raise NeurosarError(
-            f"has a '{node.reset}' reset, and NIR's neurons can only be set to a fixed voltage. "
+            "has a 'blank' reset, and NIR's neurons cannot be held at zero for a step. "
             "Train it with reset_mechanism='zero' and reset_delay=False"
         )
     firing = {"v_threshold": threshold} if resets(node) else {}

@@ -11,6 +11,7 @@ import numpy as np
 from neurosar.errors import NeurosarError, UnsupportedError
 from neurosar.exporters.nir_neurons import nir_neurons, resets
 from neurosar.exporters.nir_weights import is_matrix, nir_sum_pool, nir_weights
+from neurosar.importers.nir_subtraction import subtracting, voltage_of
 from neurosar.network import nodes as n
 from neurosar.network.graph import Network
 from neurosar.network.lif import LIF, only_lif
@@ -25,6 +26,10 @@ Terms = list[str]
 _COUNTS_DIFFER = (
     "NIR has no max-pooling, fusion or slicing, and its type check takes no groups. They are "
     "written as thresholds and zero weights: the same spikes, but other counts of operations."
+)
+_SUBTRACTS = (
+    "NIR has no subtractive reset, so each spike is fed back to its neuron with the weight of "
+    "minus the threshold, one step later. Other tools count those as synapses."
 )
 
 
@@ -49,6 +54,8 @@ class NirWiring:
         self.notes: dict[str, None] = {}
         self.signals: dict[str, Terms] = {}
         self.neurons: dict[str, str] = {}
+        self.entries: dict[str, str] = {}
+        """For each layer, the node that takes its input."""
 
         needed = upstream(network.by_name, [network.output])
         for node in (*network.inputs, *network.populations):
@@ -88,8 +95,24 @@ class NirWiring:
                 raise NeurosarError("has a bias into its current that differs within a channel")
             else:
                 node, bias = replace(node, bias=node.bias + node.current_bias), np.zeros(())
-            [self.neurons[node.name]] = self._add(node.name, nir_neurons(node, self.dt), [])
+            [name] = self._add(node.name, nir_neurons(node, self.dt), [])
+            self.neurons[node.name] = self.entries[node.name] = name
+            if resets(node) and node.reset == "subtract":
+                self._subtract(node, name)
         return bias
+
+    def _subtract(self, node: LIF, name: str) -> None:
+        layer = {key: each for key, each in self.nodes[name].to_dict().items() if key != "metadata"}
+        layer |= {"is_late": node.reset_delay, "gives_voltage": node.name in self.network.read_out}
+        circuit = subtracting(name, layer, self.dt)
+        for part, fields in circuit.nodes.items():
+            if part != name and part in self.network.by_name:
+                raise NeurosarError(f"needs the name '{part}' for its reset. Rename that layer")
+            self.nodes[part] = nir.dict2NIRNode(dict(fields))
+        self.nodes[name].metadata = {"subtracts": layer}
+        self.edges += circuit.edges
+        self.entries[node.name] = circuit.entry
+        self.notes[_SUBTRACTS] = None
 
     def _wire(self, node: LIF, bias: np.ndarray) -> None:
         first, *others = (self.network[name] for name in node.sources)
@@ -101,7 +124,7 @@ class NirWiring:
             else:
                 terms = self._scaled(f"{node.name}/bias", first, np.ones(()), bias)
             terms = [*terms, *(term for other in others for term in self._signal(other.name))]
-            self._connect(terms, self.neurons[node.name])
+            self._connect(terms, self.entries[node.name])
 
     def _signal(self, name: str) -> Terms:
         if name not in self.signals:
@@ -118,9 +141,11 @@ class NirWiring:
                 return self._threshold(node, node.threshold, [self.neurons[node.name]])
             case n.Membrane() if isinstance(source, LIF) and not resets(source):
                 return [self.neurons[source.name]]
+            case n.Membrane() if isinstance(source, LIF) and source.reset == "subtract":
+                return [voltage_of(self.neurons[source.name])]
             case n.Membrane():
                 raise NeurosarError(
-                    "is the voltage of neurons that reset, and of those NIR gives only the spikes. "
+                    "is the voltage of neurons that reset to zero, and NIR gives only their spikes. "
                     "Return the spikes, or use reset_mechanism='none'"
                 )
             case n.Synapses():

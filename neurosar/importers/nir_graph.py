@@ -14,7 +14,8 @@ from neurosar.importers.nir_description import (
 )
 from neurosar.importers.nir_loops import feedback_edges
 from neurosar.importers.nir_nodes import RANKS, Translator
-from neurosar.importers.nir_restoring import restore
+from neurosar.importers.nir_restoring import AS_WRITTEN, restore
+from neurosar.importers.nir_subtraction import join_circuits
 from neurosar.network import nodes as n
 from neurosar.network.graph import Network
 from neurosar.network.walks import depth_first, in_order
@@ -38,6 +39,8 @@ def read_nir(
     def network(settings: Settings) -> Network:
         graph, metadata = describe(settings), settings.get("metadata", {})
         step, notes = restore(graph, metadata, dt, exporter, reset, neuron or {})
+        if str(exporter or reset).lower() != AS_WRITTEN:
+            join_circuits(graph, step)
         return _network(graph, metadata, step, spiking_input, output, notes)
 
     if not isinstance(source, Path):
@@ -62,7 +65,8 @@ def _network(
     translator = Translator(graph, dt)
     late = feedback_edges(graph, order, translator.delaying())
     for name in inputs:
-        translator.add_input(name, _input_rank(graph, name), spiking_input)
+        takes_values = (graph.nodes[name].get("metadata") or {}).get("takes") == "values"
+        translator.add_input(name, _input_rank(graph, name), spiking_input and not takes_values)
     for name in order:
         if name not in inputs:
             translator.translate(name, late)
@@ -79,6 +83,7 @@ def _network(
     return Network(
         nodes=in_order(list(nodes.values()), output),
         output=output,
+        steps=int(metadata.get("steps", 0)) or None if "readout" in metadata else None,
         readout="last" if metadata.get("readout") == "last" else "sum",
         notes=tuple(notes),
     )

@@ -90,6 +90,8 @@ class Translator:
                     self._flatten()
                 case "Scale":
                     self._then(n.Scale, "", gain=self._parameter("scale").astype(np.float32))
+                case "Membrane":  # `join_circuits` puts these in
+                    self._then(n.Membrane, "")
                 case "Delay":
                     self._delay()
                 case _ if kind in NEURONS:

@@ -78,13 +78,13 @@ def restore(
         graph.nodes[name] |= {"firing": Firing(), "is_recurrent": is_recurrent}
     if tool:
         return dt, _as_exported(graph, dt, tool, _Told(options))
+    if is_ours:
+        return dt, [f"NIR's equations are stepped by forward Euler with dt = {dt:g}."]
     note = (
         f"NIR's equations are stepped by forward Euler with dt = {dt:g}, and a spike resets the "
         "voltage at once. A model trained with a subtractive reset or with exp(-dt / tau) as its "
         "decay behaves differently: NIR does not record either."
     )
-    if is_ours:
-        return dt, [note]
     findings = [] if exporter else _suspicions(graph, dt)
     for name, fields in (_restored(graph, SNNTORCH_DT, EXPORTERS["snntorch"]) or {}).items():
         graph.nodes[name] |= fields | {"firing": Firing()}  # its infinite times cannot be stepped
