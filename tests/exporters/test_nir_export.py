@@ -4,7 +4,10 @@ from dataclasses import replace
 import nir
 import numpy as np
 import pytest
+import snntorch as snn
+import torch
 from integer_networks import FAMILIES, Builder, random_input
+from torch import nn
 
 import neurosar
 from neurosar import UnsupportedError
@@ -135,6 +138,77 @@ def test_a_float_network_comes_back_with_the_same_output(case, seed, tmp_path):
     assert back.readout == "last"
 
 
+class Subtracting(FloatBuilder):
+    def lif(self, *sources, **settings):
+        return super().lif(*sources, **({"reset": "subtract"} | settings))
+
+
+PLAIN = {"alpha": ZERO, "bias": ZERO, "beta": ONE * 0.75, "reset_delay": True}
+SUBTRACTING = {name: NETWORKS[name] for name in ("groups", "no leak", "self loop", "long loop")} | {
+    "default": lambda b: hidden(b, **PLAIN),
+    "second order": lambda b: hidden(b, **PLAIN | {"alpha": ONE / 2}),
+    "at once": lambda b: hidden(b, reset_delay=False),
+    "voltage": voltage,
+}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("case", SUBTRACTING)
+def test_a_subtractive_reset_holds_in_nirs_own_equations_and_comes_back(case, seed, tmp_path):
+    build = Subtracting(seed)
+    network = build.network(SUBTRACTING[case](build))
+    back, _ = round_trip(network, tmp_path)
+    written = fold(read_nir(tmp_path / "net.nir", DT, exporter="as-written"))
+    assert {node.reset for node in back.populations} == {"subtract"}
+    assert "subtract" not in {node.reset for node in written.populations}
+    spikes = random_input(network, 8, 6)
+    expected = neurosar.simulate(network, spikes).output
+    assert expected.min() < expected.max()
+    for each in (back, written):
+        np.testing.assert_array_equal(neurosar.simulate(each, spikes).output, expected)
+
+
+def test_a_reset_that_was_edited_in_the_file_runs_as_it_is_written(tmp_path):
+    build = Subtracting(0)
+    network = build.network(hidden(build, **PLAIN))
+    write_nir(network, tmp_path / "net.nir", DT)
+    graph = nir.read(tmp_path / "net.nir")
+    assert isinstance(graph.nodes["lif2"], nir.CubaLIF)
+    graph.nodes["lif2:reset"].weight[...] = 0
+    build = Subtracting(0)
+    unreset = build.network(hidden(build, **PLAIN, reset="none"))
+    spikes = random_input(network, 8, 6)
+    expected = neurosar.simulate(unreset, spikes).output
+    assert (expected != neurosar.simulate(network, spikes).output).any()
+    found = neurosar.simulate(fold(read_nir(graph, DT)), spikes).output
+    np.testing.assert_array_equal(found, expected)
+
+
+def default_neurons(kind):
+    hidden, last = (snn.Leaky(0.9, init_hidden=True, output=output) for output in (False, True))
+    if kind == "convolutional":
+        layers = [nn.Conv2d(2, 4, 3), hidden, nn.MaxPool2d(2), nn.Flatten(), nn.Linear(36, 5)]
+        return nn.Sequential(*layers, last), (2, 8, 8)
+    if kind == "recurrent":
+        hidden = snn.RLeaky(0.9, linear_features=20, init_hidden=True)
+    return nn.Sequential(nn.Linear(12, 20), hidden, nn.Linear(20, 5), last), (12,)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["dense", "convolutional", "recurrent"])
+def test_snntorchs_default_neurons_on_real_values_come_back_unasked(kind, tmp_path):
+    torch.manual_seed(0)
+    model, shape = default_neurons(kind)
+    values = 4 * torch.randn(25, 16, *shape)
+    network = neurosar.convert(model, values[0], "float", steps=25)
+    neurosar.export(network, tmp_path / "net.nir", dt=DT)
+    back = neurosar.convert(tmp_path / "net.nir", target="float")
+    expected = neurosar.simulate(network, values).output
+    assert 0.01 < expected.mean() < 0.9
+    assert back.steps == 25
+    np.testing.assert_array_equal(neurosar.simulate(back, values).output, expected)
+
+
 def test_a_plain_layer_is_written_as_other_tools_expect(tmp_path):
     build = FloatBuilder(0)
     settings = {"alpha": ZERO, "beta": ONE * 0.75, "bias": ONE / 4, "current_bias": ZERO}
@@ -214,7 +288,6 @@ def cropped(build):
 @pytest.mark.parametrize(
     ("make", "problem"),
     [
-        (lambda b: hidden(b, reset="subtract"), "'lif2' has a 'subtract' reset"),
         (lambda b: hidden(b, reset="blank", reset_delay=True), "'lif2' has a 'blank' reset"),
         (lambda b: hidden(b, beta=ONE * 1.5), "'lif2' has a decay outside 0 to 1"),
         (voltage, "'membrane3' is the voltage of neurons that reset"),
