@@ -1,0 +1,1 @@
+"""The files that an exported folder gets as they are. They need Lava, and never neurosar."""
