@@ -267,7 +267,6 @@ def _from_nir(
 
     if isinstance(source, str | Path):
         source = Path(source)
-    return replace(
-        read_nir(source, spiking_input=spiking, output=str(output) if output else None, **options),
-        steps=steps,
-    )
+    chosen = str(output) if output else None
+    network = read_nir(source, spiking_input=spiking, output=chosen, **options)
+    return replace(network, steps=steps or network.steps)

@@ -13,6 +13,7 @@ from neurosar.errors import NeurosarError
 from neurosar.findings import Finding, findings_in, notes_to_store, stored_notes
 from neurosar.network import analogue, host_nodes, lif, sigma_delta  # noqa: F401  (for files)
 from neurosar.network.coremap import CoreMap
+from neurosar.network.model_size import ModelSize
 from neurosar.network.neurons import Neurons
 from neurosar.network.nodes import (
     Combine,
@@ -96,6 +97,8 @@ class Network:
     """The names of the outputs, if known."""
     preprocessing: dict[str, Any] | None = None
     """How its training images were made from image files."""
+    model_size: ModelSize | None = None
+    """It is None unless a spiking torch module was converted."""
     hardware: Hardware | None = None
     weight_bits: int | None = None
     """The width that its weights were rounded to. None if they came as integers, or are floats."""
@@ -245,6 +248,7 @@ class Network:
             "signature": self.signature.to_content(),
             "classes": self.classes,
             "preprocessing": self.preprocessing,
+            "model_size": self.model_size and asdict(self.model_size),
             "hardware": self.hardware and self.hardware.model_dump(),
             "weight_bits": self.weight_bits,
             "original": self.original and self.original.to_content(),
@@ -270,6 +274,9 @@ class Network:
             signature=signature,
             classes=tuple(content.get("classes") or ()) or None,
             preprocessing=content.get("preprocessing"),
+            model_size=ModelSize.from_content(size)
+            if (size := content.get("model_size"))
+            else None,
             hardware=content["hardware"] and Hardware.model_validate(content["hardware"]),
             weight_bits=content.get("weight_bits"),
             original=content["original"] and cls.from_content(content["original"]),

@@ -199,7 +199,7 @@ def default_neurons(kind):
 def test_snntorchs_default_neurons_on_real_values_come_back_unasked(kind, tmp_path):
     torch.manual_seed(0)
     model, shape = default_neurons(kind)
-    values = 4 * torch.randn(25, 16, *shape)
+    values = 8 * torch.randn(25, 16, *shape)
     network = neurosar.convert(model, values[0], "float", steps=25)
     neurosar.export(network, tmp_path / "net.nir", dt=DT)
     back = neurosar.convert(tmp_path / "net.nir", target="float")

@@ -23,6 +23,7 @@ from neurosar.importers.pytorch.twins import repeats
 from neurosar.importers.pytorch.updates import Updates
 from neurosar.importers.pytorch.watcher import Watcher
 from neurosar.models.borrowing import around_neurons
+from neurosar.models.sizing import size_of
 from neurosar.network import nodes as n
 from neurosar.network.graph import Network
 from neurosar.network.neurons import Neurons
@@ -330,6 +331,7 @@ class Trace(Caller):
                 outputs=tuple(outputs) if several else (),
                 returns_dict=several and isinstance(results[0], dict),
             ),
+            model_size=size_of(self.model),
             notes=(
                 *self._left_out(built.nodes),
                 *self._how_it_was_read(),

@@ -1,0 +1,20 @@
+"""What a torch model holds, which the nodes that were made from it no longer show."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class ModelSize:
+    parameters: int
+    stored_bytes: int
+    """Those of its parameters and buffers, without the state of its neurons."""
+    connections: int
+    """The weights of its linear, convolutional and recurrent modules."""
+    zero_connections: int
+    neurons: tuple[tuple[str, str, str], ...]
+    """The name, the class and the reset of each module of snnTorch's neurons."""
+
+    @classmethod
+    def from_content(cls, content: dict[str, Any]) -> "ModelSize":
+        return cls(**content | {"neurons": tuple(map(tuple, content["neurons"]))})
