@@ -35,7 +35,7 @@ def in_class_order(names: Iterable[str]) -> list[str]:
 
 def own_labels(given: object, classes: Classes | None, samples: int) -> tuple[np.ndarray, Classes]:
     """Number labels by the data's own classes. If it lists none, each label names a class."""
-    labels = _as_labels(given)
+    labels = as_labels(given)
     if not classes:
         labels, classes = _implied_classes(labels)
     return _class_numbers(labels, classes, samples, len(classes)), classes
@@ -54,7 +54,7 @@ def matched_labels(
     the data's.
     """
     require_classes(output)
-    labels, size = _as_labels(given), math.prod(output)
+    labels, size = as_labels(given), math.prod(output)
     if _are_numerals(classes) and _are_numerals(own):
         # Classes 0, 1 and 2 are not those named 1, 2 and 3.
         places = _class_numbers(labels, classes, samples, len(classes or ()))
@@ -65,8 +65,7 @@ def matched_labels(
         if classes is not None and len(classes) != size:
             raise NeurosarError(
                 f"The data has {len(classes)} classes; the network has {size} outputs. Name "
-                "one class for each output. For a population code, add up each class's neurons in "
-                "forward."
+                "one class for each output. For a population code, pass readout='population'."
             )
         numbers = _class_numbers(labels, classes or own, samples, size)
         return numbers, own if _are_names(own) else classes
@@ -79,7 +78,7 @@ def matched_labels(
     return places[numbers], own
 
 
-def _as_labels(given: object) -> np.ndarray:
+def as_labels(given: object) -> np.ndarray:
     labels = as_array(given) if hasattr(given, "detach") else np.asarray(given)
     return np.array(labels.tolist()) if labels.dtype == object else labels
 
@@ -90,11 +89,15 @@ def _class_numbers(
     """Turn numbers, one-hot rows or the names in `classes` into int64 [samples]."""
     if labels.ndim == 2 and labels.shape[1] == outputs > 1 and labels.dtype.kind in "buif":
         if not (((labels == 1).sum(1) == 1) & ((labels == 0).sum(1) == outputs - 1)).all():
-            raise NeurosarError("Labels with one column per class must be one-hot.")
+            raise NeurosarError(
+                "Labels with one column per class must be one-hot. If they are values to predict, "
+                "pass readout='regression'."
+            )
         labels = labels.argmax(1)
     if labels.size != samples or labels.squeeze().ndim > 1:
         raise NeurosarError(
-            f"There are {samples} samples, but the labels have shape {labels.shape}."
+            f"There are {samples} samples, but the labels have shape {labels.shape}. If they are "
+            "not one class a sample, pass a readout such as 'regression', 'each-step' or 'map'."
         )
     labels = labels.ravel()
     if labels.dtype.kind in "SUO":

@@ -10,10 +10,9 @@ from neurosar.data.dataset import as_array
 from neurosar.data.feed import Feed
 from neurosar.data.labels import Classes, as_labels, matched_labels
 from neurosar.errors import NeurosarError
-from neurosar.network.graph import Network
 from neurosar.network.nodes import Shape
 from neurosar.network.readout import NO_CLASS, Readout
-from neurosar.network.readout_choice import Asked, keeps_steps, parsed, readout_of
+from neurosar.network.readout_choice import Asked, Outlet, parsed
 from neurosar.network.shapes import has_classes
 
 USUALLY_IGNORED = (-100, -1, 255)
@@ -24,42 +23,42 @@ Given = np.ndarray | list[np.ndarray]
 
 
 def labelled(
-    network: Network,
+    outlet: Outlet,
     feed: Feed,
     labels: object,
     classes: Classes | None,
     asked: Asked = None,
-    samples_first: bool | None = None,
+    samples_first: bool | None = True,
 ) -> Feed:
     """Give a feed its readout, and its labels in the form of that readout's answers.
 
     `samples_first` is True for the labels that come with a data set, which have their samples
     first. Others are laid out as the model's result is. It is None if both are likely.
     """
-    readout = readout_of(network, asked, feed.steps)
-    if not readout.population and (count := _class_count(labels, classes or network.classes)):
-        readout = readout_of(network, f"{readout.words} classes={count}")
+    readout = outlet.readout(asked, feed.steps)
+    if not readout.population and (count := _class_count(labels, classes or outlet.classes)):
+        readout = outlet.readout(f"{readout.words} classes={count}")
         text = f"Each of the {count} classes is taken to have {readout.population} outputs in a row."
         feed = replace(feed, notes=(*feed.notes, text))
     if labels is None:
-        return replace(feed, readout=readout, classes=network.classes)
-    given, shape = _as_given(labels, feed), readout.shape(network.output_shape)
-    if (shown := _shown_by(given, readout, network, feed)) is not readout:
+        return replace(feed, readout=readout, classes=outlet.classes)
+    given, shape = _as_given(labels, feed), readout.shape(outlet.shape)
+    if (shown := _shown_by(given, readout, outlet, feed)) is not readout:
         readout, text = shown, f"Going by the labels, the readout gives {shown.described()}."
         feed = replace(feed, notes=(*feed.notes, text))
     if readout.task == "classes" and not readout.is_per_step:
         if readout.is_decided:
-            shape = (max(_class_count(given, classes or network.classes), 2),)
-        found, classes = matched_labels(shape, network.classes, given, classes, feed.samples)
+            shape = (max(_class_count(given, classes or outlet.classes), 2),)
+        found, classes = matched_labels(shape, outlet.classes, given, classes, feed.samples)
         return replace(feed, readout=readout, labels=found, classes=classes)
-    readout.require_answers(network.output_shape)
+    readout.require_answers(outlet.shape)
     if readout.task == "regression":
-        found = _arranged(given, shape, readout, network, feed, samples_first)
-        return replace(feed, readout=readout, labels=_targets(found, readout, network, feed))
+        found = _arranged(given, shape, readout, outlet, feed, samples_first)
+        return replace(feed, readout=readout, labels=_targets(found, readout, outlet, feed))
     each = shape if readout.is_decided else shape[1:] if readout.task == "map" else ()
-    found = _arranged(given, each, readout, network, feed, samples_first)
-    count = readout.classes(network.output_shape)
-    names = next((x for x in (network.classes, classes) if x and len(x) == (count or len(x))), None)
+    found = _arranged(given, each, readout, outlet, feed, samples_first)
+    count = readout.classes(outlet.shape)
+    names = next((x for x in (outlet.classes, classes) if x and len(x) == (count or len(x))), None)
     return _with_classes(replace(feed, readout=readout, classes=names), found, count)
 
 
@@ -83,9 +82,9 @@ def _class_count(labels: object, classes: Classes | None) -> int:
     return found.shape[1] if is_one_hot else int(np.nan_to_num(found).max(initial=0)) + 1
 
 
-def _shown_by(given: Given, readout: Readout, network: Network, feed: Feed) -> Readout:
+def _shown_by(given: Given, readout: Readout, outlet: Outlet, feed: Feed) -> Readout:
     """Another readout, if the user has left it open and the labels can only be meant for that."""
-    named, shape = parsed(str(readout)) if readout.words else {}, readout.shape(network.output_shape)
+    named, shape = parsed(str(readout)) if readout.words else {}, readout.shape(outlet.shape)
     parts = given if isinstance(given, list) else [given]
     if named.get("task") == "regression" or parts[0].dtype.kind not in "buif":
         return readout
@@ -109,21 +108,21 @@ def _shown_by(given: Given, readout: Readout, network: Network, feed: Feed) -> R
         ) == math.prod(shape)
         if is_open and is_map and (has_steps or size == feed.samples * each):
             words = ["map"]
-        can_have_steps = "over" not in named and keeps_steps(network) and not is_one_hot
+        can_have_steps = "over" not in named and outlet.keeps_steps and not is_one_hot
         if has_steps and can_have_steps and (is_map or has_classes(shape)):
             words.append("each-step")
     if not words or (readout.is_function and readout.task == "regression"):
         return readout
     if readout.is_function:
         return replace(readout, task="regression")
-    return readout_of(network, " ".join([readout.words, *words]).strip())
+    return outlet.readout(" ".join([readout.words, *words]).strip())
 
 
 def _arranged(
     given: Given,
     each: Shape,
     readout: Readout,
-    network: Network,
+    outlet: Outlet,
     feed: Feed,
     samples_first: bool | None,
 ) -> np.ndarray:
@@ -131,7 +130,7 @@ def _arranged(
     if not isinstance(given, list):
         given = as_array(given)
     rows = (feed.samples, feed.steps) if readout.is_per_step else (feed.samples,)
-    places = _places_in_result(readout, network, len(each))
+    places = _places_in_result(readout, outlet, len(each))
     if isinstance(given, list):
         if readout.is_per_step:
             return _padded(given, each, places, feed)
@@ -141,7 +140,7 @@ def _arranged(
     layouts = [places, tuple(range(len(rows)))][:: -1 if samples_first else 1]
     layouts.append(tuple(range(len(rows)))[::-1])
     fits = [x for layout in layouts if (x := _moved(given, rows, each, layout)) is not None]
-    if not fits and _is_merged(network) and given.size == math.prod(rows + each):
+    if not fits and _is_merged(outlet) and given.size == math.prod(rows + each):
         fits = [np.moveaxis(given.reshape(_laid_out(rows, each, places)), places, range(len(rows)))]
     if not fits:
         raise _misfit(given.shape, _laid_out(rows, each, layouts[0]), readout, "the labels have")
@@ -153,15 +152,15 @@ def _arranged(
     return fits[0]
 
 
-def _is_merged(network: Network) -> bool:
-    return any(" " in axis for axis in network.signature.each()[0].result_axes or ())
+def _is_merged(outlet: Outlet) -> bool:
+    return any(" " in axis for axis in outlet.signature.result_axes or ())
 
 
-def _places_in_result(readout: Readout, network: Network, value_axes: int) -> tuple[int, ...]:
+def _places_in_result(readout: Readout, outlet: Outlet, value_axes: int) -> tuple[int, ...]:
     """Where the model's result has its samples, and then its steps, among so many other axes."""
     places = readout.function_axes
     if not readout.is_function:
-        axes = " ".join(network.signature.each()[0].result_axes or ("steps", "batch"))
+        axes = " ".join(outlet.signature.result_axes or ("steps", "batch"))
         words = axes.replace("frames", "steps").split()
         if not readout.is_per_step:
             words = [word for word in words if word != "steps"]
@@ -224,10 +223,10 @@ def _within(feed: Feed, readout: Readout, labels: np.ndarray) -> np.ndarray:
     return found
 
 
-def _targets(given: np.ndarray, readout: Readout, network: Network, feed: Feed) -> np.ndarray:
+def _targets(given: np.ndarray, readout: Readout, outlet: Outlet, feed: Feed) -> np.ndarray:
     if not readout.is_per_step:
         for steps in {feed.steps} if feed.lengths is None else set(feed.lengths.tolist()):
-            network.signature.require_known_at(steps)
+            outlet.signature.require_known_at(steps)
     found = np.where(_within(feed, readout, given), given, 0)
     if not (is_finite := np.isfinite(found)).all():
         raise NeurosarError(

@@ -147,6 +147,26 @@ class Readout:
             return np.where(fired.any(0), fired.argmax(0), _widened(ends, output.ndim - 1))
         return output.sum(0, dtype=np.float64)
 
+    def running(self, output: np.ndarray) -> np.ndarray:
+        """What `over_steps` gives after each step, as [steps, samples, ...]."""
+        if self.over == "last":
+            return output
+        if self.over == "max":
+            return np.maximum.accumulate(output, 0)
+        if self.over == "first-spike":
+            return np.logical_and.accumulate(output == 0, 0).cumsum(0)
+        return output.cumsum(0, dtype=np.float64)
+
+    def joined(self, earlier: np.ndarray, steps: int, later: np.ndarray) -> np.ndarray:
+        """What `over_steps` gives for two stretches in a row, of which the first has `steps`."""
+        if self.over == "each-step":
+            return np.concatenate([earlier, later], 1)
+        if self.over == "first-spike":
+            return np.where(earlier < steps, earlier, steps + later)
+        if self.over == "max":
+            return np.maximum(earlier, later)
+        return later if self.over == "last" else earlier + later
+
     def finished(self, found: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """The values, from what `over_steps` gives."""
         if self.over == "mean":

@@ -2,9 +2,8 @@
 
 import math
 import re
-import zlib
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from neurosar.network.neurons import Neurons
 from neurosar.network.readout import Readout, called
 from neurosar.network.sequences import in_full, sequences
 from neurosar.network.shapes import has_classes
+from neurosar.network.signature import Signature
 from neurosar.network.walks import upstream
 
 Asked = str | Callable[[Any], Any] | Readout | None
@@ -68,17 +68,54 @@ def check_readout(asked: object) -> None:
         raise NeurosarError(f"readout takes words or a function, not {asked!r}. {_CHOICES}")
 
 
+@dataclass(frozen=True)
+class Outlet:
+    """What a readout needs to know of a model's output. Training has one without a network."""
+
+    shape: n.Shape
+    """That of one step of one sample."""
+    signature: Signature = field(default_factory=Signature)
+    classes: tuple[str, ...] | None = None
+    usual: Readout = field(default_factory=Readout)
+    """The model's own readout."""
+    chosen: Readout | None = None
+    """The one that the user has given it."""
+    is_spikes: bool | None = None
+    is_read_out: bool = False
+    """Whether the host has reduced the steps, so that each of them shows the same value."""
+
+    @property
+    def keeps_steps(self) -> bool:
+        """Whether what the model returns has an axis of steps."""
+        axes = self.signature.result_axes
+        return not axes or bool({"steps", "frames"} & set(" ".join(axes).split()))
+
+    def readout(self, asked: Asked = None, steps: int | None = None) -> Readout:
+        """The readout that was asked for, or else its own. A function is tried on `steps`."""
+        check_readout(asked)
+        if isinstance(asked, Readout):
+            return asked
+        if callable(asked):
+            return _of_function(self, asked, steps or _TRIAL_STEPS)
+        return self.chosen or self.usual if asked is None else _of_words(self, asked)
+
+
+@once_per_network
+def outlet_of(network: Network) -> Outlet:
+    model, output = _first_output(network)
+    return Outlet(
+        network.output_shape,
+        network.signature.each()[0],
+        network.classes,
+        _of_the_model(network),
+        network.readout if network.readout.words else None,
+        gives_spikes(model, output.name),
+        output.name in computed_once(model),
+    )
+
+
 def readout_of(network: Network, asked: Asked = None, steps: int | None = None) -> Readout:
-    """The readout that was asked for, or else the network's own. A function is tried on `steps`."""
-    check_readout(asked)
-    own = network.readout
-    if isinstance(asked, Readout):
-        return asked
-    if callable(asked):
-        return _of_function(network, asked, steps or network.steps or _TRIAL_STEPS)
-    if asked is None and own.words:
-        return own
-    return _of_words(network, asked) if asked is not None else _of_the_model(network)
+    return outlet_of(network).readout(asked, steps or network.steps)
 
 
 def with_readout(network: Network, asked: Asked, steps: int | None = None) -> Network:
@@ -86,16 +123,9 @@ def with_readout(network: Network, asked: Asked, steps: int | None = None) -> Ne
     return network if found == network.readout else replace(network, readout=found)
 
 
-def keeps_steps(network: Network) -> bool:
-    """Whether what the model returns has an axis of steps."""
-    axes = network.signature.each()[0].result_axes
-    return not axes or bool({"steps", "frames"} & set(" ".join(axes).split()))
-
-
-def gives_spikes(network: Network) -> bool:
+def gives_spikes(model: Network, output: str) -> bool:
     """Whether the output is spikes, perhaps scaled or added up, with no weights behind them."""
-    model, output = _first_output(network)
-    behind = upstream(model.by_name, [output.name], model.spiking) - model.spiking
+    behind = upstream(model.by_name, [output], model.spiking) - model.spiking
     makes_values = n.Synapses, n.Membrane, n.Input, Neurons, *HOST_ONLY
     return not any(isinstance(model[name], makes_values) for name in behind)
 
@@ -107,31 +137,29 @@ def _first_output(network: Network) -> tuple[Network, n.Node]:
     return model, model[model[model.output].sources[0]]
 
 
-def _of_words(network: Network, words: str) -> Readout:
-    asked, shape, own = parsed(words), network.output_shape, _of_the_model(network)
+def _of_words(outlet: Outlet, words: str) -> Readout:
+    asked, shape, own = parsed(words), outlet.shape, outlet.usual
     over, task = asked.get("over"), asked.get("task", "classes")
-    model, output = _first_output(network)
-    mean_over = network.signature.mean_over if task == "regression" else None
-    is_read_out = output.name in computed_once(model)
-    if is_read_out and over == "each-step":
+    mean_over = outlet.signature.mean_over if task == "regression" else None
+    if outlet.is_read_out and over == "each-step":
         raise NeurosarError(
             f"The readout '{words}' needs an output for each step, but the model reduces its "
             "steps itself. Return the steps from forward."
         )
-    if is_read_out and not (over == "first-spike" and own.gives_scores and not own.least_wins):
+    if outlet.is_read_out:  # the model has chosen, and a first spike's sign is its own too
         over = None
-    elif (over == "max" or "voltage" in asked) and gives_spikes(network):
+    elif (over == "max" or "voltage" in asked) and outlet.is_spikes:
         raise NeurosarError(
             f"The readout '{words}' needs voltages, but the output is spikes. Return the voltage "
-            "from forward, and choose it with output (--output-index) when you convert."
+            "from forward, and choose it with output (--model-output) when you convert."
         )
-    elif over == "first-spike" and not gives_spikes(network):
+    elif over == "first-spike" and outlet.is_spikes is False:
         raise NeurosarError(
             f"The readout '{words}' needs spikes, but the output is other values. Return the "
-            "spikes from forward, and choose them with output (--output-index) when you convert."
+            "spikes from forward, and choose them with output (--model-output) when you convert."
         )
     elif over is None and task == "regression":
-        over = "each-step" if keeps_steps(network) else "mean" if mean_over else None
+        over = "each-step" if outlet.keeps_steps else "mean" if mean_over else None
     if task == "map" and (len(shape) < 2 or shape[0] < 2):
         raise NeurosarError(
             f"A map needs an output [classes, ...] with two or more classes, not {list(shape)}. "
@@ -164,10 +192,10 @@ def _population(asked: dict[str, Any], outputs: int) -> int:
     return size
 
 
-def _of_function(network: Network, function: Callable[[Any], Any], steps: int) -> Readout:
+def _of_function(outlet: Outlet, function: Callable[[Any], Any], steps: int) -> Readout:
     """Try the function on made-up output, for two numbers of samples, to see what it gives."""
-    shape, signature = network.output_shape, network.signature.each()[0]
-    made_up = np.random.default_rng(zlib.crc32(b"readout")).random((steps, 3, *shape), np.float32)
+    shape, signature = outlet.shape, outlet.signature
+    made_up = np.random.default_rng(0).random((steps, 3, *shape), np.float32)
     two, three = (called(function, signature.result(made_up[:, :n].round())) for n in (2, 3))
     axes = [axis for axis, side in enumerate(two.shape) if (side, *three.shape[axis:][:1]) == (2, 3)]
     if len(axes) != 1 or two.dtype.kind not in "buif":
@@ -176,14 +204,14 @@ def _of_function(network: Network, function: Callable[[Any], Any], steps: int) -
             f"samples. For 3 samples this one gave {three.dtype} of shape {list(three.shape)}."
         )
     could_be_steps = [axis for axis, side in enumerate(two.shape) if side == steps > 1]
-    if keeps_steps(network) and set(could_be_steps) - {*axes}:
+    if outlet.keeps_steps and set(could_be_steps) - {*axes}:
         longer = called(function, signature.result(made_up[[*range(steps), 0], :2].round()))
         axes += [axis for axis in could_be_steps if longer.shape[axis] == steps + 1][:1]
     own = tuple(side for axis, side in enumerate(two.shape) if axis not in axes)
     is_decided = two.dtype.kind != "f" and not has_classes(own)
     task: Any = "map" if math.prod(own) > 1 else "classes"
     return Readout(
-        network.readout.usual,
+        outlet.usual.usual,
         "function",
         "each-step" if len(axes) > 1 else None,
         task if is_decided else "classes" if has_classes(own) else "regression",
@@ -194,7 +222,6 @@ def _of_function(network: Network, function: Callable[[Any], Any], steps: int) -
     )
 
 
-@once_per_network
 def _of_the_model(network: Network) -> Readout:
     """The model's sum or last step, in which the least wins if it is the time of a first spike.
 
