@@ -24,13 +24,13 @@ def inputs_from(network: "Network | Path", paths: list[Path]) -> "Path | NamedIm
 def answers(inputs: "Path | NamedImages | None", run: "Run | FpgaRun") -> dict[str, Any]:
     """Return the class and the scores of each image file, to add to the JSON."""
     from neurosar.network.shapes import has_classes
-    from neurosar.runs.run import Run, scores
+    from neurosar.runs.run import Run
 
     if inputs is None or isinstance(inputs, Path) or run.output is None:
         return {}
     if not (run.has_classes if isinstance(run, Run) else has_classes(run.output.shape[1:])):
         return {}
-    found = scores(run.output, run.readout) if isinstance(run, Run) else run.output
+    found = run.readout.scores(run.values) if isinstance(run, Run) else run.output
     found = found.reshape(len(found), -1)
     classes = run.classes or [str(number) for number in range(found.shape[1])]
     images = [

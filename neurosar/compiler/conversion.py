@@ -20,6 +20,7 @@ from neurosar.data.sources import make_feed, opened
 from neurosar.errors import NeurosarError, NoNeurons, UnsupportedError, whole_number
 from neurosar.findings import warns_of_findings
 from neurosar.network.graph import Network
+from neurosar.network.readout_choice import Asked, check_readout, with_readout
 from neurosar.network.validate import MAX_NODE_SIZE, check_steps
 from neurosar.passes.fold import fold
 from neurosar.support.overwriting import remembers_inputs
@@ -50,6 +51,7 @@ def convert(
     input_kind: Literal["spikes", "values"] | None = None,
     example_batch: int = 1,
     output: int | str | Sequence[int | str] = 0,
+    readout: Asked = None,
     weight_bits: int | None = None,
     per_channel: bool | None = None,
     rewrite: str | list[str] | None = None,
@@ -86,6 +88,9 @@ def convert(
         example_batch: The batch size for `input_shape`, if the module insists on one.
         output: Which of the things that forward returns is the network's output: a place or a key,
             a path such as "0.2", a list of these, or "all". Predictions follow the first.
+        readout: What the output means: words such as "count", "population", "first-spike", "max",
+            "last", "each-step", "regression" and "map", or a function of what forward returns. By
+            default it is the model's own, and gives a class unless the labels of `data` cannot be.
         weight_bits: The width of the weights, by default the widest that the chip has.
         per_channel: Whether each channel has a scale of its own. By default it does where the chip
             allows it and one scale for the layer is too coarse.
@@ -121,6 +126,7 @@ def convert(
     """
     hardware = load_target(target)
     check_options(hardware, weight_bits, per_channel)
+    check_readout(readout)
     rewrites, plan = rewrites_of(rewrite), MappingPlan.of(mapping, hardware)
     if steps is not None:
         check_steps(steps)
@@ -150,16 +156,18 @@ def convert(
         read = partial(_from_netx, Path(model), hardware, steps, input_shape, input_kind)
         network = read()
         if (data := opened(network, data, part, "train")) is not None:
-            samples = calibration_input(network, make_feed(network, data, batch_first=batch_first))
+            given = make_feed(network, data, readout=readout, batch_first=batch_first)
+            samples, readout = calibration_input(network, given), given.readout
             if input_kind == "values":
                 network = read(next(iter(samples.batches(samples.samples)))[0])
             network = replace(network, firing_rates=Behaviour.of(network, samples).firing_rates)
-        return plan.apply(network)
+        return plan.apply(with_readout(network, readout))
     is_nir_file = isinstance(model, str | Path) and Path(model).suffix.lower() == ".nir"
     if is_nir_file or type(model).__name__ == "NIRGraph":
         imported = _from_nir(model, steps, input_kind != "values", output, for_nir)
         _refuse("A NIR graph", **for_modules, input_shape=input_shape)
         data = opened(imported, data, part, "train")
+        imported = with_readout(imported, readout)
         feed = None if data is None else make_feed(imported, data, batch_first=batch_first)
     else:
         from neurosar.compiler.measuring.proof import proven
@@ -182,6 +190,7 @@ def convert(
                     output,
                     snntorch_version,
                 )
+                trace.network = with_readout(trace.network, readout)
                 data = opened(trace.network, data, part, "train")
                 _log.info("Checking the import against the model")
                 imported, feed = proven(trace, data, batch_first)
@@ -191,7 +200,7 @@ def convert(
             spikes = None if input_kind == "values" else input_kind
             _refuse("A CNN", rewrite=rewrite or None, input_kind=spikes, output=output or None)
             _refuse("A CNN", snntorch_version=snntorch_version)
-            return convert_cnn(
+            cnn = convert_cnn(
                 model,
                 example,
                 hardware,
@@ -207,12 +216,14 @@ def convert(
                 per_channel=per_channel,
                 plan=plan,
             )
+            return with_readout(cnn, readout)
         seen = trace.style.inputs if example is not None else ()
         is_still = trace.is_still
         del trace
 
     _refuse("A spiking network", max_changed=max_changed)
     samples = calibration_input(imported, feed, seen, is_still)
+    imported = with_readout(imported, feed.readout if feed else readout, samples.steps)
     imported = described_by(imported, data)
     imported = imported if feed is None else with_meanings_of(samples, imported)
     return compile_network(

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from neurosar.network.readout import Readout
+
 Batch = Sequence[np.ndarray]
 """One array [steps, batch, *shape] per input of the network.
 
@@ -24,6 +26,8 @@ class Feed:
     start: int = 0
     """In a shard, this is the number that its first sample has in the whole data."""
     labels: np.ndarray | None = None
+    """They have the form of the readout's answers, with the samples first."""
+    readout: Readout = field(default_factory=Readout)
     classes: tuple[str, ...] | None = None
     origin: str = "arrays"
     """Where the samples come from and how they were encoded, for the report."""

@@ -8,14 +8,15 @@ from pathlib import Path
 from neurosar.data.dataset import Dataset, as_array, check_seed, checked_pixels, slices, unit_range
 from neurosar.data.feed import Batch, Feed
 from neurosar.data.files import InMemory, open_dataset
-from neurosar.data.labels import matched_labels
 from neurosar.data.matching import notes_on
 from neurosar.data.meaning import as_values, require_known_coding, require_known_tokens, time_first
 from neurosar.data.poisson import draw_spikes
+from neurosar.data.targets import labelled
 from neurosar.errors import NeurosarError
 from neurosar.findings import Finding
 from neurosar.network.graph import Network
 from neurosar.network.nodes import Input, Shape
+from neurosar.network.readout_choice import Asked, outlet_of
 from neurosar.network.signature import Meaning
 from neurosar.network.validate import check_steps
 from neurosar.support.named import picked
@@ -34,6 +35,7 @@ def make_feed(
     given: object,
     *,
     labels: object = None,
+    readout: Asked = None,
     steps: int | None = None,
     seed: int = 0,
     part: str | None = None,
@@ -45,6 +47,7 @@ def make_feed(
     check_seed(seed)
     given, classes = opened(network, given, part, "test"), None
     notes: tuple[str, ...] = ()
+    samples_first = True if labels is None else None if batch_first else False
     if isinstance(given, Dataset):
         if batch_first is False:
             raise NeurosarError("A Dataset or a file has its samples first. Leave out batch_first.")
@@ -70,11 +73,8 @@ def make_feed(
             "with an example or data that long."
         )
         notes += (Finding("unchecked-length", text),)
-    if labels is None:
-        return replace(feed, classes=network.classes, notes=notes)
-    output = network.output_shape
-    labels, classes = matched_labels(output, network.classes, labels, classes, feed.samples)
-    return replace(feed, labels=labels, classes=classes, notes=notes)
+    feed = replace(feed, notes=notes)
+    return labelled(outlet_of(network), feed, labels, classes, readout, samples_first)
 
 
 def _from_arrays(

@@ -42,6 +42,7 @@ def labelled(
         feed = replace(feed, notes=(*feed.notes, text))
     if labels is None:
         return replace(feed, readout=readout, classes=outlet.classes)
+    readout.require_function()
     given, shape = _as_given(labels, feed), readout.shape(outlet.shape)
     if (shown := _shown_by(given, readout, outlet, feed)) is not readout:
         readout, text = shown, f"Going by the labels, the readout gives {shown.described()}."

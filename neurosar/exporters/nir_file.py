@@ -23,7 +23,7 @@ def write_nir(network: Network, path: Path, dt: float | None) -> list[str]:
     for node in network.inputs:
         if not node.spiking and node.name in wiring.signals:
             wiring.nodes[wiring.signals[node.name][0]].metadata = {"takes": "values"}
-    metadata = {"dt": dt, "readout": network.readout, "steps": network.steps or 0}
+    metadata = {"dt": dt, "readout": network.readout.usual, "steps": network.steps or 0}
     graph = nir.NIRGraph(wiring.nodes, wiring.edges, metadata)
     hdf5.save(path, lambda raw: nir.write(raw, graph))
 

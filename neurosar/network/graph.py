@@ -1,16 +1,17 @@
 """A network: nodes in the order they are computed, and what is known about them."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, wraps
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from neurosar.errors import NeurosarError
-from neurosar.findings import Finding, findings_in, notes_to_store, stored_notes
+from neurosar.findings import Finding, NeurosarWarning, findings_in, notes_to_store, stored_notes
 from neurosar.network import analogue, host_nodes, lif, sigma_delta  # noqa: F401  (for files)
 from neurosar.network.coremap import CoreMap
 from neurosar.network.model_size import ModelSize
@@ -26,6 +27,7 @@ from neurosar.network.nodes import (
     Shape,
     node_from,
 )
+from neurosar.network.readout import Readout
 from neurosar.network.signature import Signature
 from neurosar.network.validate import check_steps, validate
 from neurosar.network.walks import in_order, made_only_of
@@ -68,6 +70,7 @@ class Network:
     Attributes:
         nodes: Its inputs, weights and neurons, in the order in which they are computed.
         output: The name of the node that gives the output.
+        readout: What the output means, and how it becomes answers. It equals the words for it.
         front: The nodes that the host computes from the model's inputs, before all `nodes`. If it
             has any, each input among `nodes` gets what the one of its name gives.
         hardware: The chip that it was converted for, or None for the target "float".
@@ -90,8 +93,7 @@ class Network:
     """The number of steps it was converted with, which is the default for simulation."""
     fixed_steps: bool = False
     """Whether it computes the model's function for that number of steps only."""
-    readout: Literal["sum", "last"] = "sum"
-    """How the output over time becomes class scores."""
+    readout: Readout = field(default_factory=Readout)
     signature: Signature = field(default_factory=Signature)
     classes: tuple[str, ...] | None = None
     """The names of the outputs, if known."""
@@ -113,6 +115,7 @@ class Network:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "by_name", {node.name: node for node in self.nodes})
+        object.__setattr__(self, "readout", Readout.from_content(self.readout))
         validate(self.nodes, self.output, self.steps, self.front)
 
     def __getitem__(self, name: str) -> Node:
@@ -234,6 +237,12 @@ class Network:
 
     def save(self, path: str | Path) -> None:
         """Write one HDF5 file, which `neurosar.load` opens without the model's code."""
+        if self.readout.function:
+            text = (
+                f"{path} will not hold the function that is the readout. After loading it, pass "
+                "that function to simulate as readout."
+            )
+            warnings.warn(text, NeurosarWarning, stacklevel=2)
         container.write(Path(path), "network", VERSION, self.to_content(), self)
 
     def to_content(self) -> dict[str, Any]:
@@ -244,7 +253,7 @@ class Network:
             "front": [node.to_content() for node in self.front],
             "steps": self.steps,
             "fixed_steps": self.fixed_steps,
-            "readout": self.readout,
+            "readout": self.readout.to_content(),
             "signature": self.signature.to_content(),
             "classes": self.classes,
             "preprocessing": self.preprocessing,

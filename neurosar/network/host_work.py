@@ -26,7 +26,6 @@ SLIGHT = 0.01
 LARGE = 0.1
 """From this share on, the chip's energy must not be quoted as that of the whole model."""
 
-_TRIAL_STEPS = 100
 _SCALE = "scale or bias"
 _OPENING = "The host computes "
 _WORDS = {
@@ -186,36 +185,6 @@ def computed_once(network: Network, still: Iterable[str] = ()) -> frozenset[str]
 def looks_ahead(network: Network) -> bool:
     """Whether its output in one step can depend on later steps."""
     return any(isinstance(node, host.OverTime) for node in (*network.front, *network.nodes))
-
-
-@once_per_network
-def gives_scores(network: Network) -> bool:
-    """Whether the output can be one score for each class, of which the largest wins.
-
-    A readout without weights is put to the test: each neuron in turn fires from the first step on,
-    and the others only in the last. Where that neuron's output is the least, it is a time.
-    """
-    if network.signature.outputs:  # As imported, a route joins them, and the first leads.
-        imported = network.original or network
-        first = imported[imported.output].sources[0]
-        return gives_scores(replace(imported, output=first, signature=Signature()))
-    output, steps = network[network.output], network.steps or _TRIAL_STEPS
-    ends = network.senders | {node.name for node in network.nodes if isinstance(node, n.Membrane)}
-    head = upstream(network.by_name, [output.name], ends)
-    read = [network[name] for name in head & ends]
-    is_open = any(isinstance(network[name], (*host.HOST_ONLY, n.Delay)) for name in head - ends)
-    if not is_open or not has_classes(output.shape):
-        return has_classes(output.shape)
-    has_weights = any(isinstance(network[name], n.Synapses) for name in head)
-    if has_weights or steps == 1 or any(node.size != output.size for node in read):
-        return True
-    tried = np.arange(min(output.size, 8))
-    fired = np.zeros((steps, len(tried), output.size), np.float32)
-    fired[-1] = fired[:, tried, tried] = 1
-    known = {node.name: fired.reshape(steps, len(tried), *node.shape) for node in read}
-    found = in_full(sequences(network.by_name, known, [output.name], steps)[output.name], steps)
-    found = (found[-1] if network.readout == "last" else found.sum(0)).reshape(len(tried), -1)
-    return not ((found.argmin(1) == tried).all() and np.ptp(found, axis=1).all())
 
 
 def require_no_host_part(network: Network, holder: str, way_out: str) -> None:

@@ -23,7 +23,7 @@ Task = Literal["classes", "map", "regression"]
 NO_CLASS = -1
 """It stands for an ignored label, and for the labels and answers behind a sample's end."""
 
-_NOT_SCORES = (
+NOT_SCORES = (
     "The output is least for the neuron that fires first, as a time is, but no greater for one "
     "that never fires. So it is no class scores and has no predictions or accuracy. Return the "
     "spikes from forward and pass readout='first-spike', or pass readout='least' to let the least "
@@ -85,6 +85,18 @@ class Readout:
     def is_function(self) -> bool:
         return self.function_shape is not None
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether it was a function, and has come from a file."""
+        return self.is_function and self.function is None
+
+    def require_function(self) -> None:
+        if self.is_lost:
+            raise NeurosarError(
+                "The readout was a function, which no file holds. Pass it to simulate again as "
+                "readout, or name another."
+            )
+
     def shape(self, output: Shape) -> Shape:
         """The shape of the values of one sample or step, given that of the output."""
         if self.function_shape is not None:
@@ -105,7 +117,7 @@ class Readout:
             return
         require_classes(self.shape(output))
         raise NeurosarError(
-            _NOT_SCORES
+            NOT_SCORES
             if self.population
             else "Nothing shows how many neurons each class has. Give labels, or say it as in "
             "readout='population size=10' or 'population classes=5'."
@@ -131,6 +143,9 @@ class Readout:
             return self._of_function(output, lengths, signature or Signature())
         steps, samples = output.shape[:2]
         ends = np.full(samples, steps) if lengths is None else np.minimum(lengths, steps)
+        if lengths is not None:
+            within = _widened(np.arange(steps)[:, None] < ends, output.ndim)
+            output = np.where(within, output, 0)
         return self.finished(self.over_steps(output, ends), ends)
 
     def over_steps(self, output: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -206,12 +221,9 @@ class Readout:
     def _of_function(
         self, output: np.ndarray, lengths: np.ndarray | None, signature: Signature
     ) -> np.ndarray:
+        self.require_function()
+        assert self.function is not None
         assert self.function_shape is not None
-        if self.function is None:
-            raise NeurosarError(
-                "The readout was a function, which no file holds. Pass it to simulate again as "
-                "readout, or name another."
-            )
         steps, samples = output.shape[:2]
         ends = np.full(samples, steps) if lengths is None else np.minimum(lengths, steps)
         found = np.zeros((samples, *[steps] * self.is_per_step, *self.function_shape))
@@ -253,8 +265,12 @@ class Readout:
     @classmethod
     def from_content(cls, content: Any) -> "Readout":
         """The readout that a file of any version holds."""
+        if isinstance(content, Readout):
+            return content
         if content in ("sum", "last"):
             return cls(content)
+        if isinstance(content, str):
+            raise NeurosarError(f"Pass the readout '{content}' to convert or simulate.")
         known = {each.name: content[each.name] for each in fields(cls)}
         return cls(**known | {k: tuple(v) for k, v in known.items() if isinstance(v, list)})
 

@@ -5,12 +5,6 @@ import numpy as np
 from neurosar.errors import NeurosarError
 from neurosar.network.nodes import Conv, Shape, Synapses
 
-NOT_SCORES = (
-    "The output is least for the neuron that fires first, as a time is, so it is no class scores "
-    "and has no predictions or accuracy. Return its negative from forward, or evaluate run.result "
-    "yourself."
-)
-
 
 def per_channel(array: np.ndarray, shape: Shape) -> np.ndarray | None:
     """The one value of each channel, or None if some channel has several."""
@@ -34,15 +28,13 @@ def has_classes(output: Shape) -> bool:
     return sum(side > 1 for side in output) == 1
 
 
-def require_classes(output: Shape, gives_scores: bool = True) -> None:
+def require_classes(output: Shape) -> None:
     if not has_classes(output):
         raise NeurosarError(
             f"The network's output has shape {list(output)}, not one value for each of two or "
-            "more classes, so it has no predictions or accuracy. Leave out the labels, and "
-            "evaluate run.output yourself."
+            "more classes, so it has no predictions or accuracy. For other tasks, pass "
+            "readout='regression' or readout='map'."
         )
-    if not gives_scores:
-        raise NeurosarError(NOT_SCORES)
 
 
 def compact(array: np.ndarray) -> np.ndarray:

@@ -119,6 +119,14 @@ class Signature:
         """Whether the model is a CNN, which takes each step as an image of its own."""
         return "frames" in (self.result_axes or ())
 
+    def require_known_at(self, steps: int) -> None:
+        if self.result_steps not in (None, steps):
+            raise NeurosarError(
+                f"The model always runs {self.result_steps} steps, and scales its sum by a factor "
+                f"that may depend on that, so nothing shows its result for {steps}. "
+                "Use run.output, or convert the model with that many steps."
+            )
+
     def result(self, output: np.ndarray) -> np.ndarray:
         """What forward returns, from the network's output [steps, batch, ...]."""
         if self.result_axes is None:
@@ -126,12 +134,7 @@ class Signature:
                 "This network was converted by a release that did not record what its model "
                 "returns. Convert it again, or use run.output."
             )
-        if self.result_steps not in (None, len(output)):
-            raise NeurosarError(
-                f"The model always runs {self.result_steps} steps, and scales its sum by a factor "
-                f"that may depend on that, so nothing shows its result for {len(output)}. "
-                "Use run.output, or convert the model with that many steps."
-            )
+        self.require_known_at(len(output))
         if not self.result_axes:
             return output
         if self.is_per_frame:

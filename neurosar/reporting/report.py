@@ -25,11 +25,12 @@ from neurosar.reporting.notes import (
     timing_findings,
 )
 from neurosar.reporting.results import Comparison, FpgaReport, Report
+from neurosar.reporting.scoring import scored
 from neurosar.reporting.spiking.figures import LayerActivity
 from neurosar.reporting.spreads import OverChips, Spread, against_steps
-from neurosar.runs.answers import has_mismatch, kept_share
-from neurosar.runs.metrics import Accuracy, confusion
-from neurosar.runs.run import Run, scores
+from neurosar.runs.answers import has_mismatch
+from neurosar.runs.run import Run
+from neurosar.runs.task_metrics import OwnMetrics, check_own_metrics
 from neurosar.support.overwriting import remembers_inputs
 from neurosar.targets import Hardware, load_target
 from neurosar.targets.files import kind_of
@@ -49,6 +50,7 @@ class _Options(TypedDict, total=False):
     rate: float | None
     step_time: float | None
     port: bool
+    metrics: OwnMetrics | None
 
 
 @overload
@@ -76,6 +78,7 @@ def report(
     rate: float | None = None,
     step_time: float | None = None,
     port: bool = True,
+    metrics: OwnMetrics | None = None,
 ) -> Report | FpgaReport | Comparison:
     """Work out whether a run fits its hardware, how accurate it is, and its energy and time.
 
@@ -96,6 +99,8 @@ def report(
         step_time: The seconds from one step to the next, or from one frame of a CNN to the next,
             where a sensor sets the pace.
         port: Whether to count the energy and time of getting the input in and the results out.
+        metrics: Further metrics for `Report.metrics`, as a dict from a name to a function that
+            takes the labels and the predictions, as scikit-learn's do, and gives a number.
 
     Returns:
         A `Report` for a spiking network, an `FpgaReport` for a CNN, or a `Comparison`.
@@ -115,7 +120,8 @@ def report(
         report.save("report.html")
         ```
     """
-    options = target, stop_margins, OperatingPoint(rate, step_time), port
+    check_own_metrics(metrics)
+    options = target, stop_margins, OperatingPoint(rate, step_time), port, metrics
     if isinstance(run, list | tuple) and run:
         run = {f"run {number}": each for number, each in enumerate(run, 1)}
     if isinstance(run, Mapping) and run:
@@ -129,6 +135,7 @@ def compare(
     stop_margins: Margins,
     point: OperatingPoint,
     port: bool,
+    metrics: OwnMetrics | None = None,
 ) -> Comparison:
     for _, run in runs:
         if not isinstance(run, Run | FpgaRun):
@@ -144,16 +151,16 @@ def compare(
         targets = {kind_of(target): target}
     return Comparison(
         tuple(
-            _spiking_report(run, targets.get("chip"), name, stop_margins, point, port)
+            _spiking_report(run, targets.get("chip"), name, stop_margins, point, port, metrics)
             if isinstance(run, Run)
-            else fpga_report(run, targets.get("fpga"), name, point, port)
+            else fpga_report(run, targets.get("fpga"), name, point, port, metrics)
             for name, run in runs
         )
     )
 
 
 def _spiking_report(
-    run: Run, target: Any, name: str, stop_margins: Margins, point: OperatingPoint, port: bool
+    run: Run, target: Any, name: str, stop_margins: Margins, point: OperatingPoint, port: bool, metrics: OwnMetrics | None
 ) -> Report:
     hardware = run.hardware if target is None else load_target(target)
     # The counts on one chip's cores say nothing of another's.
@@ -193,7 +200,7 @@ def _spiking_report(
     paper, conventional = paper_energy(run)
     if run.host and hardware and not run.hardware:
         run = replace(run, notes=run.host.noted_in(run.notes, is_priced=True))
-    before, labels, findings = run.original_predictions, run.labels, run.findings
+    findings, right = run.findings, scored(run, metrics)
     if has_mismatch(findings):
         run = replace(run, labels=None)  # only the confusion matrix, which shows how, keeps them
     return Report(
@@ -208,15 +215,8 @@ def _spiking_report(
         point=point,
         steps=run.steps,
         classes=run.classes,
-        accuracy=None if run.labels is None else Accuracy.of(run.labels, run.predictions, before),
-        same_predictions=None
-        if before is None
-        else kept_share(before, run.predictions, scores(run.output, run.readout)),
         mismatch=OverChips.of(run),
         shown_chip=shown_chip(run),
-        confusion=confusion(labels, run.predictions, run.output[0, 0].size)
-        if labels is not None and run.has_classes
-        else None,
         against_steps=against_steps(run, bill),
         early_stop=early_stops(run, bill, times, stop_margins),
         layers=tuple(LayerActivity.of(name, layer) for name, layer in run.layers.items()),
@@ -233,5 +233,6 @@ def _spiking_report(
             *frame_notes(run, times, priced.get("energy")),
             *pricing_notes(run, hardware, cores is not None),
         ),
+        **right,
         **priced,
     )

@@ -1,11 +1,12 @@
 """How a run's figures vary: from sample to sample, from chip to chip, and with its steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from neurosar.costs.energy import Bill
-from neurosar.runs.run import Run, scores
+from neurosar.runs.run import Run
+from neurosar.runs.task_metrics import metrics_of
 
 _BINS = 24
 _MOST_POINTS = 32
@@ -37,18 +38,30 @@ class OverChips:
     chips: int
     accuracy: Spread | None
     accuracies: tuple[float, ...]
-    agreement: Spread
+    agreement: Spread | None
     """The share of answers that are those of the draw of mismatch that the run shows."""
+    metrics: dict[str, Spread] = field(default_factory=dict)
+    """The spread of each metric, where samples have no single class."""
 
     @classmethod
     def of(cls, run: Run) -> "OverChips | None":
         if (answers := run.chip_predictions) is None:
             return None
+        if not run.has_classes:
+            return cls(len(answers), None, (), None, _over_chips(run, answers))
         agreement = Spread.of((answers == run.predictions).mean(1))
         if run.labels is None:
             return cls(len(answers), None, (), agreement)
         right = (answers == run.labels).mean(1)
         return cls(len(answers), Spread.of(right), tuple(right.tolist()), agreement)
+
+
+def _over_chips(run: Run, answers: np.ndarray) -> dict[str, Spread]:
+    if run.labels is None:
+        return {}
+    found = [metrics_of(run.readout, run.labels, each, run.lengths) for each in answers]
+    columns = {name: np.array([each[name] for each in found]) for name in found[0]}
+    return {name: Spread.of(each) for name, each in columns.items() if np.isfinite(each).all()}
 
 
 @dataclass(frozen=True)
@@ -61,14 +74,17 @@ class AfterSteps:
 
 
 def against_steps(run: Run, bill: Bill | None) -> tuple[AfterSteps, ...]:
-    if run.fixed_steps or (run.labels is None and bill is None):
+    readout = run.readout
+    if run.fixed_steps or (run.labels is None and bill is None) or readout.is_function:
+        return ()
+    if readout.task != "classes" or readout.is_per_step:
         return ()
     found = []
     for steps in np.unique(np.linspace(1, run.steps, _MOST_POINTS).round().astype(int)).tolist():
-        answers = (
-            scores(run.output[:steps], run.readout).argmax(1) if run.labels is not None else None
-        )
-        accuracy = None if answers is None else float((answers == run.labels).mean())
+        accuracy = None
+        if run.labels is not None:
+            answers = readout.answers(readout.values(run.output[:steps], run.lengths))
+            accuracy = float((answers == run.labels).mean())
         energy = bill.cut_short(np.full(run.samples, steps)) if bill else None
         found.append(AfterSteps(steps, accuracy, energy))
     return tuple(found)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from neurosar.findings import Finding
+from neurosar.network.readout import NO_CLASS, Readout
 
 _FEWEST_SAMPLES = 10
 _MOST_CLASSES_TO_PAIR = 2000
@@ -26,6 +27,38 @@ def kept_share(before: np.ndarray, after: np.ndarray, output: np.ndarray) -> flo
     if has_one_answer and np.ptp(before) == 0 and np.array_equal(before, after):
         return None
     return float((before == after).mean())
+
+
+def task_findings(
+    readout: Readout,
+    values: np.ndarray,
+    lengths: np.ndarray | None,
+    labels: np.ndarray | None,
+    before: np.ndarray | None,
+) -> list[Finding]:
+    """The findings about a readout's values, given labels or the float model's answers."""
+    if readout.task == "classes" and not (readout.is_per_step or readout.is_decided):
+        return answer_findings(readout.scores(values), labels, before)
+    answers = readout.rows(readout.answers(values, lengths), lengths)
+    true = None if labels is None else readout.rows(labels, lengths)
+    if readout.task != "regression" and true is not None:
+        answers, true = answers[true != NO_CLASS], true[true != NO_CLASS]
+    found = []
+    is_varied = true is not None and len(true) >= _FEWEST_SAMPLES and np.ptp(true, axis=0).any()
+    if is_varied and not np.ptp(answers, axis=0).any():
+        text = (
+            "The network gives the same answer throughout, so its costs are not those of a working "
+            "network. Check the weights, the number of steps and the scale of the input."
+        )
+        found.append(Finding("constant-output", text))
+    if readout.task == "regression" and true is not None:
+        is_flat = np.ptp(true, axis=0) == 0
+        text = (
+            f"The targets of {is_flat.sum():,} of the {is_flat.size:,} outputs never change, so "
+            "those have no R2 and are left out of it. RMSE and MAE cover all outputs."
+        )
+        found += [Finding("constant-target", text)] * bool(is_flat.any())
+    return found
 
 
 def answer_findings(
@@ -78,7 +111,7 @@ def _least_wins(scores: np.ndarray, labels: np.ndarray) -> str | None:
         return None
     return (
         f"{right.mean():.0%} of the answers are right, and not {plain.mean():.0%}, if the least "
-        "output wins. Return its negative from forward."
+        "output wins. Pass readout='least'."
     )
 
 
@@ -101,7 +134,7 @@ def _other_reading(answers: np.ndarray, labels: np.ndarray, outputs: int) -> str
     if (answers > labels.max()).mean() > 0.5:
         return (
             f"Most answers lie beyond the highest label, {labels.max()}, of {outputs} outputs. For "
-            "a population code, add up each class's neurons in forward."
+            "a population code, pass readout='population'."
         )
     return None
 
@@ -114,7 +147,10 @@ def _readings(
     yield places + 1, 0.0, "if the labels count from 1. Number them from 0."
     sizes = [size for size in range(2, outputs // (labels.max() + 1) + 1) if outputs % size == 0]
     for size in sizes[::-1]:
-        how = f"if each class has {size} neurons. Add up each class's neurons in forward."
+        how = (
+            f"if each class has {size} neurons. Add up each class's neurons in forward, or if they "
+            f"lie in a row, pass readout='population size={size}'."
+        )
         for classes in (places // size, places % (outputs // size)):
             yield classes, math.log(2 * len(sizes)), how
     reorder = "Give the labels in the order that the model was trained with."

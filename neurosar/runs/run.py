@@ -1,9 +1,9 @@
 """A finished simulation."""
 
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from neurosar.network.host_work import HostWork
 from neurosar.network.layers import LayerKind
 from neurosar.network.nodes import Shape
 from neurosar.network.program_size import ProgramSize
-from neurosar.network.shapes import has_classes, require_classes
+from neurosar.network.readout import Readout
 from neurosar.network.signature import Signature
-from neurosar.runs.answers import answer_findings
+from neurosar.runs.answers import task_findings
 from neurosar.runs.cores import CoreCounts, Meters
 from neurosar.runs.port import PortCounts
 from neurosar.runs.provenance import Provenance
@@ -83,12 +83,6 @@ class LayerCounts:
         return cls(**content | rebuilt)
 
 
-def scores(output: np.ndarray, readout: str) -> np.ndarray:
-    """Class scores [samples, classes] from an output [steps, samples, ...]."""
-    found = output[-1] if readout == "last" else output.sum(0, dtype=np.float64)
-    return found.reshape(len(found), -1)
-
-
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Run:
     """The outputs and the counts of events of one simulation. `neurosar.report` prices them.
@@ -98,7 +92,9 @@ class Run:
         other_outputs: The others in the same form, if `convert` was asked for several.
         layers: The counts of each layer, by its name, for each step and sample.
         traces: The spikes, currents and voltages of the layers that were recorded.
-        labels: The class of each sample, if it was given.
+        readout: What the output means, and how it becomes `predictions`.
+        labels: The labels or targets, if they were given, in the form of `predictions`. An ignored
+            class is -1.
         original_predictions: The model's answers on the same input before conversion, or None if
             they were not computed.
         chip_predictions: The answers of the chips that were drawn with mismatch, as [chips,
@@ -125,7 +121,7 @@ class Run:
     other_outputs: tuple[np.ndarray, ...] = ()
     layers: dict[str, LayerCounts]
     traces: dict[str, Trace] = field(default_factory=dict)
-    readout: Literal["sum", "last"] = "sum"
+    readout: Readout = field(default_factory=Readout)
     labels: np.ndarray | None = None
     classes: tuple[str, ...] | None = None
     original_predictions: np.ndarray | None = None
@@ -153,8 +149,13 @@ class Run:
     """The steps of each sample, if they differ. Outputs and counts are 0 behind a sample's end."""
     step_time: float | None = None
     """The seconds that a step stands for, if that is known."""
-    gives_scores: bool = True
-    """False if the output is known not to be class scores, as the times of first spikes are not."""
+    original_scores: np.ndarray | None = None
+    """The `values` that `original_predictions` were made from, if those are classes."""
+    kept_values: np.ndarray | None = None
+    """The `values`, where they cannot be made again, as those of a function cannot."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "readout", Readout.from_content(self.readout))
 
     def __repr__(self) -> str:
         return (
@@ -186,9 +187,22 @@ class Run:
         return self.signature.results([self.output, *self.other_outputs])
 
     @property
+    def has_answers(self) -> bool:
+        """Whether the readout gives `predictions` of any kind."""
+        is_known = self.kept_values is not None or not self.readout.is_lost
+        return is_known and self.readout.has_answers(self.output.shape[2:])
+
+    @property
     def has_classes(self) -> bool:
-        """Whether the output is one score for each class, so that the run has `predictions`."""
-        return self.gives_scores and has_classes(self.output.shape[2:])
+        """Whether `predictions` has one class for each sample."""
+        return self.has_answers and self.readout.has_classes(self.output.shape[2:])
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """What the readout makes of each sample's steps: class scores, times or other values."""
+        if self.kept_values is not None:
+            return self.kept_values
+        return self.readout.values(self.output, self.lengths, self.signature)
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
@@ -204,16 +218,21 @@ class Run:
             for name, layer in self.layers.items()
             if layer.overflows is not None and layer.overflows.any()
         ]
-        if self.has_classes:
-            given = scores(self.output, self.readout)
-            found += answer_findings(given, self.labels, self.original_predictions)
+        if self.has_answers and (self.labels is not None or self.original_predictions is not None):
+            found += task_findings(
+                self.readout, self.values, self.lengths, self.labels, self.original_predictions
+            )
         return findings_in([*self.notes, *found])
 
     @property
     def predictions(self) -> np.ndarray:
-        """The class of each sample. A tie goes to the first class, as with torch's argmax."""
-        require_classes(self.output.shape[2:], self.gives_scores)
-        return scores(self.output, self.readout).argmax(1)
+        """The answer for each sample: its class, unless the readout gives a map or values.
+
+        Samples come first, and then the steps if each has its own answer. A tie goes to the first
+        class, as with torch's argmax.
+        """
+        self.readout.require_answers(self.output.shape[2:])
+        return self.readout.answers(self.values, self.lengths)
 
     def stopped_early(self, margin: float) -> Stopped:
         """The answers if each sample ends once a class leads the second by `margin`."""
@@ -221,13 +240,18 @@ class Run:
 
     def leads_by_step(self) -> ClassLeads:
         """The leading class after each step, and its lead."""
-        require_classes(self.output.shape[2:], self.gives_scores)
+        self.readout.require_answers(self.output.shape[2:])
+        if not self.has_classes or self.readout.is_function:
+            raise NeurosarError(
+                f"The readout gives {self.readout.described()}, so no class leads from step to "
+                "step. Leave out the margin."
+            )
         if self.fixed_steps:
             raise NeurosarError(
                 "What the model computes depends on its number of steps, or on all of them at "
                 "once, so its answer holds only after its last step. Leave out the margin."
             )
-        return ClassLeads(self.output, self.readout)
+        return ClassLeads(self.output, self.readout, self.lengths)
 
     def total(self, counter: str, *kinds: LayerKind) -> np.ndarray:
         """For each sample, a count of `LayerCounts` over all steps and the layers of these
@@ -262,6 +286,7 @@ class Run:
         """Write one HDF5 file, which `neurosar.load` opens."""
         content = {member.name: getattr(self, member.name) for member in fields(self)} | {
             "notes": notes_to_store(self.notes),
+            "readout": self.readout.to_content(),
             "signature": self.signature.to_content(),
             "layers": [[name, layer.to_content()] for name, layer in self.layers.items()],
             "traces": [[name, vars(trace)] for name, trace in self.traces.items()],
@@ -282,9 +307,13 @@ class Run:
     @classmethod
     def from_content(cls, content: dict[str, Any]) -> "Run":
         """The run that a file of any version holds."""
+        content, readout = dict(content), Readout.from_content(content["readout"])
+        if not content.pop("gives_scores", True):  # as version 4 has it
+            readout = replace(readout, gives_scores=False)
         layers = {name: LayerCounts.from_content(layer) for name, layer in content["layers"]}
         rebuilt: dict[str, Any] = {
             "layers": layers,
+            "readout": readout,
             "other_outputs": tuple(content.get("other_outputs", ())),
             "traces": {name: Trace(**trace) for name, trace in content["traces"]},
             "hardware": content["hardware"] and Hardware.model_validate(content["hardware"]),

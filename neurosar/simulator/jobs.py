@@ -12,12 +12,12 @@ from neurosar.data.front import shard_size, through_front
 from neurosar.engine.backend import available_threads
 from neurosar.mapping.traffic import traffic_of
 from neurosar.network.graph import Network, once_per_network
+from neurosar.network.readout import Readout
 from neurosar.passes.fold import fold
 from neurosar.passes.front_end import with_front
 from neurosar.passes.mismatch import mismatched
 from neurosar.runs.collecting import collect
 from neurosar.runs.results import Results
-from neurosar.runs.run import scores
 from neurosar.simulator.backends import Backend, Engine, Progress, Request, checked_batches
 from neurosar.simulator.front_pass import run_front, with_the_front
 from neurosar.support import cluster
@@ -38,7 +38,7 @@ class Outcome:
     results: Results
     input_hashes: list[str]
     chip_predictions: Answers
-    original_predictions: Answers
+    original_values: Answers
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +46,7 @@ class Simulation:
     """One call of `simulate`. The members are its arguments, once they are checked."""
 
     network: Network
+    readout: Readout
     backend: Backend
     seed: int
     chip: int | None
@@ -94,21 +95,27 @@ class Simulation:
         for index in range(self.chips):
             chip = mismatched(self.network, self.seed, index)
             request = Request(chip, feed, threads=self.threads, batch_size=self.batch_size)
-            drawn.append(self._predictions(checked_batches(self.backend, request)))
+            values = self._values(checked_batches(self.backend, request), feed)
+            drawn.append(self.readout.answers(values, feed.lengths))
             if progress:
                 progress(index + 1, self.chips)
         return np.stack(drawn) if drawn else None
 
     def _models_answers(self, feed: Feed) -> Answers:
-        """The answers of the model before conversion, which draws the same noise."""
+        """The readout's values for the model before conversion, which draws the same noise."""
         if not (self.compare and (model := _unquantised(self.network))):
             return None
         feed = through_front(model, feed, self.seed, self._threads)
-        return self._predictions(Engine().run(Request(model, feed, threads=self.threads)))
+        return self._values(Engine().run(Request(model, feed, threads=self.threads)), feed)
 
-    def _predictions(self, batches: Iterator[Results]) -> np.ndarray:
-        outputs = (self.network.signature.apart(batch.output)[0] for batch in batches)
-        return np.concatenate([scores(each, self.network.readout).argmax(1) for each in outputs])
+    def _values(self, batches: Iterator[Results], feed: Feed) -> np.ndarray:
+        signature, left, found = self.network.signature, feed.lengths, []
+        for batch in batches:
+            output, lengths = signature.apart(batch.output)[0], None
+            if left is not None:
+                lengths, left = np.split(left, [output.shape[1]])
+            found.append(self.readout.values(output, lengths, signature))
+        return np.concatenate(found)
 
 
 def sharded(job: Simulation, feed: Feed, scheduler: str, progress: Progress | None) -> Outcome:
@@ -132,7 +139,7 @@ def _joined(shards: Iterator[Shard], samples: int, progress: Progress | None) ->
 
     whole = collect(batches(), samples, progress)
     drawn, before = (
-        None if parts[0] is None else np.concatenate(parts, -1)
-        for parts in zip(*answers, strict=True)
+        None if parts[0] is None else np.concatenate(parts, axis)
+        for parts, axis in zip(zip(*answers, strict=True), (1, 0), strict=True)
     )
     return Outcome(*whole, drawn, before)

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from neurosar.data.feed import Feed
 from neurosar.data.front import still_inputs, through_front
@@ -15,7 +14,7 @@ from neurosar.findings import Finding, warns_of_findings
 from neurosar.mapping.traffic import Traffic, traffic_of
 from neurosar.network.graph import Network, require_network
 from neurosar.network.host_nodes import Noise
-from neurosar.network.host_work import computed_once, gives_scores, host_work, looks_ahead
+from neurosar.network.host_work import computed_once, host_work, looks_ahead
 from neurosar.network.layers import (
     TALLIES,
     CountedLayer,
@@ -26,7 +25,8 @@ from neurosar.network.layers import (
 from neurosar.network.neurons import Neurons
 from neurosar.network.nodes import Synapses
 from neurosar.network.port import held_inputs
-from neurosar.network.shapes import NOT_SCORES, require_classes
+from neurosar.network.readout import NOT_SCORES
+from neurosar.network.readout_choice import Asked
 from neurosar.passes.front_end import with_front
 from neurosar.runs.cores import CoreCounts
 from neurosar.runs.port import PortCounts
@@ -52,7 +52,8 @@ def simulate(
     inputs: object,
     *,
     backend: str | Backend = "engine",
-    labels: ArrayLike | None = None,
+    labels: object = None,
+    readout: Asked = None,
     steps: int | None = None,
     batch_first: bool | None = None,
     seed: int = 0,
@@ -75,7 +76,11 @@ def simulate(
             dict by their names; a `Dataset`; or the path of an .npz or HDF5 file. Real values that
             are the same in every step can be given as [batch, ...].
         backend: "engine", "lava", or a `Backend` of your own.
-        labels: The class of each sample, if `inputs` do not hold it.
+        labels: The class of each sample, if `inputs` do not hold it. Other targets are shaped like
+            `Run.result`, or are a list with an array for each sample.
+        readout: What the output means, in place of the network's own readout: words such as
+            "count", "population", "first-spike", "max", "last", "each-step", "regression" and
+            "map", or a function of `Run.result` that gives each sample's scores, class or values.
         steps: How many steps an image is shown for. The default is the network's own number.
         batch_first: Whether an array is [batch, steps, ...]. By default it is not, and an array
             that could well be is refused.
@@ -122,7 +127,7 @@ def simulate(
     if any(isinstance(node, Noise) for node in network.nodes):  # no back end draws it
         network = with_front(network)
     feed = make_feed(
-        network, inputs, labels=labels, steps=steps, seed=seed, part=part, batch_first=batch_first
+        network, inputs, labels=labels, readout=readout, steps=steps, seed=seed, part=part, batch_first=batch_first
     )
     feed = feed.first(limit) if limit else feed
     chips = _chips_to_draw(network, feed, backend, chips, chip)
@@ -131,8 +136,9 @@ def simulate(
     _check_recording(network, feed, recorded, traffic)
 
     compare = feed.labels is not None if compare is None else compare
-    compare = compare and gives_scores(network)
-    job = Simulation(network, backend, seed, chip, chips, recorded, compare, threads, batch_size)
+    read = feed.readout
+    compare = compare and read.has_answers(network.output_shape) and not read.is_lost
+    job = Simulation(network, read, backend, seed, chip, chips, recorded, compare, threads, batch_size)
     _log.info("Simulating %d samples of %d steps on %s", feed.samples, feed.steps, backend.name)
     outcome = (
         job.run(feed, progress) if scheduler is None else sharded(job, feed, scheduler, progress)
@@ -145,7 +151,7 @@ def simulate(
     notes = *network.all_notes, *feed.notes
     if host := host_work(network, feed.steps, still_inputs(network, feed)):
         notes = host.noted_in(notes, is_priced=network.hardware is not None)
-    if feed.labels is not None and not gives_scores(network):
+    if feed.labels is not None and not read.gives_scores:
         notes = *notes, Finding("labels-mismatch", NOT_SCORES)
     cores = None
     if network.mapping and traffic and results.cores is not None:
@@ -153,15 +159,18 @@ def simulate(
     assert results.raster is not None
     whole_file = Path(inputs) if isinstance(inputs, str | Path) and not limit else None
     output, *others = network.signature.apart(results.output)
+    before = outcome.original_values
     return Run(
         output=output,
         other_outputs=tuple(others),
         layers={layer.name: _counts(layer, results, index) for index, layer in enumerate(counted)},
         traces=results.traces,
-        readout=network.readout,
+        readout=read,
         labels=feed.labels,
         classes=feed.classes,
-        original_predictions=outcome.original_predictions,
+        original_predictions=None if before is None else read.answers(before, feed.lengths),
+        original_scores=before if read.task == "classes" else None,
+        kept_values=read.function and read.values(output, feed.lengths, network.signature),
         hardware=network.hardware,
         weight_bits=network.weight_bits,
         backend=backend.name,
@@ -169,7 +178,6 @@ def simulate(
         synthetic=feed.synthetic,
         multiply_accumulates=macs,
         host=host,
-        gives_scores=gives_scores(network),
         notes=notes,
         cores=cores,
         port=_port_counts(network, counted, results, feed, seed) if cores else None,
@@ -200,10 +208,10 @@ def _chips_to_draw(
         )
     if chips is None:
         is_wanted = feed.labels is not None and backend.is_fast and chip is None
-        is_wanted = is_wanted and gives_scores(network)
+        is_wanted = is_wanted and feed.readout.has_answers(network.output_shape)
         return DEFAULT_CHIPS if has_mismatch and is_wanted else 0
     if chips:
-        require_classes(network.output_shape, gives_scores(network))
+        feed.readout.require_answers(network.output_shape)
     return chips
 
 

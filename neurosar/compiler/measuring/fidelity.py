@@ -10,15 +10,12 @@ from neurosar.data.feed import Feed
 from neurosar.engine.backend import run_engine, run_variants
 from neurosar.findings import Finding
 from neurosar.network.graph import LayerFidelity, Network
-from neurosar.network.host_nodes import HOST_ONLY
-from neurosar.network.host_work import gives_scores
 from neurosar.network.layers import layers
-from neurosar.network.neurons import Neurons
-from neurosar.network.nodes import Input, Membrane, Node, Synapses
-from neurosar.network.walks import upstream
+from neurosar.network.nodes import Node
+from neurosar.network.readout_choice import gives_spikes, readout_of
 from neurosar.passes.quantise import Quantised
 from neurosar.runs.answers import is_constant, kept_share
-from neurosar.runs.run import scores
+from neurosar.runs.task_metrics import main_metric, metric, metrics_of
 
 LARGE_CHANGE = 0.1
 _RUINED = 0.5
@@ -86,9 +83,12 @@ class Behaviour:
     def compared_with(self, other: "Behaviour") -> str:
         if (change := self.change(other)) is None:
             return "the output never changes, so there is nothing to compare"
-        counts = _returns_spikes(self.network)
+        counts = _returns_spikes(self.network) and not self.network.readout.words
         what = "the output's spike counts move" if counts else "the output moves"
         moved = f"{what} by {change:.0%}"
+        if (found := self.agreement(other)) is not None:
+            heading = metric(found[0]).heading.replace("accuracy", "the share of answers that stay")
+            return f"{moved} and {heading} against the float model is {found[1]:.3f}"
         if (kept := self.kept_answers(other)) is None:
             return moved
         return f"{round(kept * self.output.shape[1])} predictions stay the same and {moved}"
@@ -99,11 +99,25 @@ class Behaviour:
         return is_constant(self.output.swapaxes(0, 1))
 
     def kept_answers(self, other: "Behaviour") -> float | None:
-        if not gives_scores(self.network):
+        readout = readout_of(self.network)
+        if not readout.has_classes(self.network.output_shape):
             return None
-        apart = self.network.signature.apart
-        mine, theirs = (scores(apart(each.output)[0], "sum") for each in (self, other))
-        return kept_share(mine.argmax(1), theirs.argmax(1), mine)
+        mine, theirs = self._values, other._values
+        return kept_share(readout.answers(mine), readout.answers(theirs), mine)
+
+    def agreement(self, other: "Behaviour") -> tuple[str, float] | None:
+        """Where samples have no single class: the task's metric, with these answers as labels."""
+        readout, shape = readout_of(self.network), self.network.output_shape
+        if readout.has_classes(shape) or not readout.has_answers(shape):
+            return None
+        found = metrics_of(readout, *(readout.answers(each._values) for each in (self, other)))
+        return None if (name := main_metric(found)) in (None, "rmse") else (name, found[name])
+
+    @property
+    def _values(self) -> np.ndarray:
+        if self.network.readout.words:
+            return self.output[0]
+        return self.network.signature.apart(self.output)[0].sum(0, np.float64)
 
     def change(self, other: "Behaviour") -> float | None:
         """How far the other's output is from this one, as a share of its size."""
@@ -131,18 +145,17 @@ class Behaviour:
 
 
 def _returns_spikes(network: Network) -> bool:
-    """Whether the output is spikes, perhaps scaled or added up, with no weights behind them."""
-    behind = upstream(network.by_name, [network.output], network.spiking) - network.spiking
-    makes_values = Synapses, Membrane, Input, Neurons, *HOST_ONLY
-    has_values = any(isinstance(network[name], makes_values) for name in behind)
-    return network.readout == "sum" and not has_values
+    return network.readout.usual == "sum" and gives_spikes(network, network.output)
 
 
 def _kept(network: Network, output: np.ndarray) -> np.ndarray:
     """What the model returns, with an axis of steps. Spikes drift in phase, so they are counted."""
+    if network.readout.words:
+        signature = network.signature
+        return network.readout.values(signature.apart(output)[0], None, signature)[None]
     if _returns_spikes(network) or network.signature.is_summed:
         return output.sum(0, np.float64, keepdims=True)
-    return output[-1:].astype(np.float32) if network.readout == "last" else output
+    return output[-1:].astype(np.float32) if network.readout.usual == "last" else output
 
 
 def _packed(spikes: np.ndarray) -> np.ndarray:
@@ -193,7 +206,9 @@ def _of_the_whole(before: Behaviour, after: Behaviour, samples: str) -> list[Fin
             "check the weights, the number of steps and the scale of the input."
         )
         return [Finding("constant-output", text)]
-    if change <= LARGE_CHANGE:
+    if agreement := before.agreement(after):
+        kept = agreement[1]
+    if change <= LARGE_CHANGE and not (agreement and agreement[1] < 1 - LARGE_CHANGE):
         return []
     changes_answers = kept is not None and kept < 1 - LARGE_CHANGE
     text = (
