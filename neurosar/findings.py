@@ -29,6 +29,7 @@ SEVERITIES: dict[str, Severity] = {
     # The figures hold, but only under a condition that must be quoted with them.
     "assumed-neurons": "caution",
     "changed-function": "caution",
+    "constant-target": "caution",
     "different-rates": "caution",
     "host-work": "caution",
     "ideal-chip": "caution",
@@ -51,6 +52,7 @@ SEVERITIES: dict[str, Severity] = {
     "synthetic-data": "caution",
     "unchecked-length": "caution",
     "unconfirmed-samples": "caution",
+    "unsaved-readout": "caution",
 }
 
 _OPENINGS = {

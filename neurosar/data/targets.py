@@ -38,7 +38,9 @@ def labelled(
     readout = outlet.readout(asked, feed.steps)
     if not readout.population and (count := _class_count(labels, classes or outlet.classes)):
         readout = outlet.readout(f"{readout.words} classes={count}")
-        text = f"Each of the {count} classes is taken to have {readout.population} outputs in a row."
+        text = (
+            f"Each of the {count} classes is taken to have {readout.population} outputs in a row."
+        )
         feed = replace(feed, notes=(*feed.notes, text))
     if labels is None:
         return replace(feed, readout=readout, classes=outlet.classes)
@@ -79,7 +81,9 @@ def _class_count(labels: object, classes: Classes | None) -> int:
     found = as_labels(labels)
     if found.dtype.kind not in "buif":
         return len(np.unique(found))
-    is_one_hot = found.ndim == 2 and ((found == 0) | (found == 1)).all() and (found.sum(1) == 1).all()
+    is_one_hot = (
+        found.ndim == 2 and ((found == 0) | (found == 1)).all() and (found.sum(1) == 1).all()
+    )
     return found.shape[1] if is_one_hot else int(np.nan_to_num(found).max(initial=0)) + 1
 
 
@@ -90,7 +94,10 @@ def _shown_by(given: Given, readout: Readout, outlet: Outlet, feed: Feed) -> Rea
     if named.get("task") == "regression" or parts[0].dtype.kind not in "buif":
         return readout
     size, is_open = sum(part.size for part in parts), "task" not in named and not readout.is_decided
-    rows = {feed.samples * feed.steps, feed.samples * feed.steps if feed.lengths is None else feed.lengths.sum()}
+    rows = {
+        feed.samples * feed.steps,
+        feed.samples * feed.steps if feed.lengths is None else feed.lengths.sum(),
+    }
     words = []
     is_whole = all(part.dtype.kind != "f" or not np.nan_to_num(part % 1).any() for part in parts)
     fits_values = size in {count * math.prod(shape) for count in (feed.samples, *rows)}
@@ -147,7 +154,7 @@ def _arranged(
         raise _misfit(given.shape, _laid_out(rows, each, layouts[0]), readout, "the labels have")
     if samples_first is None and places[0] and len(rows) > 1 and feed.samples == feed.steps > 1:
         raise NeurosarError(
-            f"There are {feed.steps} samples of {feed.steps} steps, so the shape of the labels does "
+            f"There are {feed.steps} samples of {feed.steps} steps, so the labels' shape does "
             "not show which comes first. Pass them as a list with an array for each sample."
         )
     return fits[0]
@@ -191,7 +198,9 @@ def _padded(given: list[np.ndarray], each: Shape, places: Sequence[int], feed: F
     found = np.zeros((feed.samples, feed.steps, *each), np.result_type(*{x.dtype for x in given}))
     for sample, part in enumerate(given):
         steps = feed.steps if feed.lengths is None else int(feed.lengths[sample])
-        layouts = [(count, at) for count in (steps, feed.steps) for at in (0, max(places[1] - 1, 0))]
+        layouts = [
+            (count, at) for count in (steps, feed.steps) for at in (0, max(places[1] - 1, 0))
+        ]
         fits = (x for count, at in layouts if (x := _moved(part, (count,), each, [at])) is not None)
         if (fitting := next(fits, None)) is None:
             raise NeurosarError(

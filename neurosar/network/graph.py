@@ -242,7 +242,7 @@ class Network:
                 f"{path} will not hold the function that is the readout. After loading it, pass "
                 "that function to simulate as readout."
             )
-            warnings.warn(text, NeurosarWarning, stacklevel=2)
+            warnings.warn(NeurosarWarning(Finding("unsaved-readout", text)), stacklevel=2)
         container.write(Path(path), "network", VERSION, self.to_content(), self)
 
     def to_content(self) -> dict[str, Any]:

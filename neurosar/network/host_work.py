@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -12,12 +12,9 @@ from neurosar.findings import Finding
 from neurosar.network import host_nodes as host
 from neurosar.network import nodes as n
 from neurosar.network.evaluate import follows_steps
-from neurosar.network.graph import Network, once_per_network
+from neurosar.network.graph import Network
 from neurosar.network.layers import models_synapses
 from neurosar.network.neurons import Neurons
-from neurosar.network.sequences import in_full, sequences
-from neurosar.network.shapes import has_classes
-from neurosar.network.signature import Signature
 from neurosar.network.walks import made_only_of, upstream
 
 Place = Literal["before", "between", "behind"]

@@ -197,7 +197,9 @@ def _of_function(outlet: Outlet, function: Callable[[Any], Any], steps: int) -> 
     shape, signature = outlet.shape, outlet.signature
     made_up = np.random.default_rng(0).random((steps, 3, *shape), np.float32)
     two, three = (called(function, signature.result(made_up[:, :n].round())) for n in (2, 3))
-    axes = [axis for axis, side in enumerate(two.shape) if (side, *three.shape[axis:][:1]) == (2, 3)]
+    axes = [
+        axis for axis, side in enumerate(two.shape) if (side, *three.shape[axis:][:1]) == (2, 3)
+    ]
     if len(axes) != 1 or two.dtype.kind not in "buif":
         raise NeurosarError(
             "A readout takes what forward returns, and must give numbers with one axis of "
@@ -226,7 +228,7 @@ def _of_the_model(network: Network) -> Readout:
     """The model's sum or last step, in which the least wins if it is the time of a first spike.
 
     A readout without weights is put to the test: each neuron in turn fires from the first step on,
-    and the others only in the last, or never. Where that neuron's output is the least, it is a time.
+    and the others only in the last, or never. If that neuron's output is the least, it is a time.
     """
     usual = Readout(network.readout.usual)
     network, output = _first_output(network)

@@ -28,7 +28,8 @@ class EarlyStop:
 def early_stops(
     run: Run, bill: Bill | None, times: Times | None, margins: float | Sequence[float] | None
 ) -> tuple[EarlyStop, ...]:
-    if margins is None and (run.fixed_steps or run.steps == 1 or not run.has_classes):
+    has_leads = run.has_classes and not (run.fixed_steps or run.readout.is_function)
+    if margins is None and (run.steps == 1 or not has_leads):
         return ()
     standings, found = run.leads_by_step(), []
     if margins is None:

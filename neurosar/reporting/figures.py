@@ -8,8 +8,10 @@ from neurosar.costs.energy import Item
 from neurosar.costs.point import Deadlines, OperatingPoint
 from neurosar.costs.power import PowerLine
 from neurosar.findings import Finding, findings_in
+from neurosar.network.readout import Task
 from neurosar.runs.metrics import Accuracy, wilson_interval
 from neurosar.runs.provenance import Provenance
+from neurosar.runs.task_metrics import main_metric
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -40,6 +42,12 @@ class Figures:
     static_power: float | None = None
     port_time: float | None = None
 
+    task: Task | None = None
+    readout: str | None = None
+    is_per_step: bool = False
+    metrics: dict[str, float] = field(default_factory=dict)
+    original_metrics: dict[str, float] = field(default_factory=dict)
+    agreement: dict[str, float] = field(default_factory=dict)
     classes: tuple[str, ...] | None
     accuracy: Accuracy | None
     accuracy_interval: tuple[float, float] | None = field(init=False)
@@ -56,13 +64,23 @@ class Figures:
 
     def __post_init__(self) -> None:
         right = self.headline_accuracy
-        interval = None if right is None else wilson_interval(right, self.samples)
+        # The steps of one sample are not independent trials, so they get no interval.
+        interval = (
+            None if right is None or self.is_per_step else wilson_interval(right, self.samples)
+        )
         object.__setattr__(self, "accuracy_interval", interval)
 
     @property
     def headline_accuracy(self) -> float | None:
         """The accuracy on the hardware, or None without labels."""
         return self.accuracy.after.accuracy if self.accuracy else None
+
+    @property
+    def headline(self) -> tuple[str, float] | None:
+        """The name and the value of the metric that leads the report, or None without labels."""
+        if (right := self.headline_accuracy) is not None:
+            return "accuracy", right
+        return (name, self.metrics[name]) if (name := main_metric(self.metrics)) else None
 
     @property
     def power_line(self) -> PowerLine | None:

@@ -160,7 +160,13 @@ def compare(
 
 
 def _spiking_report(
-    run: Run, target: Any, name: str, stop_margins: Margins, point: OperatingPoint, port: bool, metrics: OwnMetrics | None
+    run: Run,
+    target: Any,
+    name: str,
+    stop_margins: Margins,
+    point: OperatingPoint,
+    port: bool,
+    metrics: OwnMetrics | None,
 ) -> Report:
     hardware = run.hardware if target is None else load_target(target)
     # The counts on one chip's cores say nothing of another's.

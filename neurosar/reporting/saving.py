@@ -1,6 +1,7 @@
 """What the JSON and CSV files of reports hold."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 
 from neurosar.documents.tables import Cell, Number, si_unit
@@ -10,16 +11,27 @@ from neurosar.reporting.figures import Figures
 from neurosar.reporting.views import summary, tables
 from neurosar.support.installation import __version__
 
-VERSION = 4
-"""Version 3 has no `findings`, operating point or port. Version 2 has only spiking runs."""
+VERSION = 5
+"""Version 4 has no `metrics`, 3 no `findings`, operating point or port, and 2 only spiking runs."""
 
 
 def as_json(reports: Sequence[Figures]) -> dict[str, object]:
     header = {"format": "neurosar report", "version": VERSION, "written_by": __version__}
     units = {"energy_unit": "J per inference", "time_unit": "s", "power_unit": "W"}
-    runs = [_findings(each.notes) | asdict(each) for each in reports]
+    runs = [_findings(each.notes) | asdict(each, dict_factory=_without_nan) for each in reports]
     notes, leads = comparison_notes(reports), list(map(asdict, lowest_power(reports)))
     return header | units | _findings(notes) | {"runs": runs, "notes": notes, "lowest_power": leads}
+
+
+def _without_nan(members: Iterable[tuple[str, object]]) -> dict[str, object]:
+    """JSON has no NaN, so a metric that is not defined becomes null."""
+    found = dict(members)
+    for name, value in found.items():
+        if isinstance(value, dict):
+            found[name] = _without_nan(value.items())
+        elif isinstance(value, float) and math.isnan(value):
+            found[name] = None
+    return found
 
 
 def _findings(notes: Sequence[str]) -> dict[str, object]:

@@ -79,7 +79,8 @@ def iou_by_class(labels: np.ndarray, answers: np.ndarray, classes: int = 0) -> n
     """The IoU of each class. It is NaN for one that is in neither the labels nor the answers."""
     classes = max(classes, labels.max() + 1, answers.max() + 1)
     actual, answered, both = (
-        np.bincount(each, minlength=classes) for each in (labels, answers, labels[labels == answers])
+        np.bincount(each, minlength=classes)
+        for each in (labels, answers, labels[labels == answers])
     )
     return both / np.where(actual + answered > 0, actual + answered - both, np.nan)
 
@@ -113,7 +114,9 @@ def _top(labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
 def check_own_metrics(own: object) -> None:
     is_mapping = isinstance(own, Mapping)
     pairs = own.items() if isinstance(own, Mapping) else ()
-    if own is not None and not (is_mapping and all(type(k) is str and callable(f) for k, f in pairs)):
+    if own is not None and not (
+        is_mapping and all(type(k) is str and callable(f) for k, f in pairs)
+    ):
         raise NeurosarError(
             "metrics takes a dict from a name to a function of the labels and the predictions."
         )

@@ -127,7 +127,14 @@ def simulate(
     if any(isinstance(node, Noise) for node in network.nodes):  # no back end draws it
         network = with_front(network)
     feed = make_feed(
-        network, inputs, labels=labels, readout=readout, steps=steps, seed=seed, part=part, batch_first=batch_first
+        network,
+        inputs,
+        labels=labels,
+        readout=readout,
+        steps=steps,
+        seed=seed,
+        part=part,
+        batch_first=batch_first,
     )
     feed = feed.first(limit) if limit else feed
     chips = _chips_to_draw(network, feed, backend, chips, chip)
@@ -138,7 +145,9 @@ def simulate(
     compare = feed.labels is not None if compare is None else compare
     read = feed.readout
     compare = compare and read.has_answers(network.output_shape) and not read.is_lost
-    job = Simulation(network, read, backend, seed, chip, chips, recorded, compare, threads, batch_size)
+    job = Simulation(
+        network, read, backend, seed, chip, chips, recorded, compare, threads, batch_size
+    )
     _log.info("Simulating %d samples of %d steps on %s", feed.samples, feed.steps, backend.name)
     outcome = (
         job.run(feed, progress) if scheduler is None else sharded(job, feed, scheduler, progress)

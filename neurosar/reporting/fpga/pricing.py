@@ -8,10 +8,11 @@ from neurosar.costs.constants import ranges_by_two
 from neurosar.costs.point import OperatingPoint
 from neurosar.costs.port import left_out
 from neurosar.costs.totals import totals
-from neurosar.errors import UnsupportedError
+from neurosar.errors import NeurosarError, UnsupportedError
 from neurosar.findings import Finding, plain_notes
 from neurosar.fpga.resources import available, names, resources
 from neurosar.fpga.run import FpgaRun
+from neurosar.network.readout import Readout
 from neurosar.network.shapes import has_classes
 from neurosar.reporting.fpga.checks import RtlCheck
 from neurosar.reporting.fpga.figures import Resource
@@ -20,11 +21,17 @@ from neurosar.reporting.fpga.methods import method_figures
 from neurosar.reporting.results import FpgaReport
 from neurosar.runs.answers import has_mismatch
 from neurosar.runs.metrics import Accuracy, confusion
+from neurosar.runs.task_metrics import OwnMetrics, metrics_of
 from neurosar.targets.fpga import Fpga, load_fpga
 
 
 def fpga_report(
-    run: FpgaRun, target: Any, name: str, point: OperatingPoint, port: bool
+    run: FpgaRun,
+    target: Any,
+    name: str,
+    point: OperatingPoint,
+    port: bool,
+    own: OwnMetrics | None = None,
 ) -> FpgaReport:
     if not run.cycles:
         raise UnsupportedError(
@@ -38,12 +45,19 @@ def fpga_report(
     constants, all_assumptions = pricing.sensitivity(run, cost)
     timing = cost.pace.findings() + [left_out(port, fpga.port)] * (not cost.transfers)
     overflows = {layer: count for layer, count in (run.overflows or {}).items() if count}
-    accuracy, answers = None, None
+    accuracy, answers, metrics = None, None, dict[str, Any]()
     if run.output is not None and has_classes(run.output.shape[1:]) and run.labels is not None:
         answers = confusion(run.labels, run.predictions, run.output[0].size)
         if not has_mismatch(run.findings):
             before = None if run.float_output is None else run.float_predictions
             accuracy = Accuracy.of(run.labels, run.predictions, before)
+            metrics = {"task": "classes"}
+            for member, scores in (("metrics", run.output), ("original_metrics", run.float_output)):
+                if scores is not None:
+                    given = Readout().answers(scores)
+                    metrics[member] = metrics_of(Readout(), run.labels, given, None, scores, own)
+    if own and not metrics:
+        raise NeurosarError("metrics need labels and predictions. Emulate with labels.")
     return FpgaReport(
         name=name,
         target=run.target,
@@ -67,6 +81,7 @@ def fpga_report(
         resources=tuple(_resources(run, fpga)),
         classes=run.classes,
         accuracy=accuracy,
+        **metrics,
         confusion=answers,
         same_predictions=run.same_predictions,
         output_error=run.output_error,

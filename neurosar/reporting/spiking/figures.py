@@ -10,6 +10,7 @@ from neurosar.network.program_size import ProgramSize
 from neurosar.reporting.early_stop import EarlyStop
 from neurosar.reporting.figures import Figures
 from neurosar.reporting.mesh import MeshLoad
+from neurosar.reporting.scoring import ClassOverlap, OutputTrace
 from neurosar.reporting.spreads import AfterSteps, OverChips, Spread
 from neurosar.runs.run import LayerCounts
 
@@ -63,6 +64,8 @@ class SpikingFigures(Figures):
 
     mismatch: OverChips | None
     shown_chip: str | None
+    traces: tuple[OutputTrace, ...] = ()
+    overlaps: tuple[ClassOverlap, ...] = ()
     against_steps: tuple[AfterSteps, ...]
     early_stop: tuple[EarlyStop, ...]
 
@@ -80,3 +83,11 @@ class SpikingFigures(Figures):
         """The accuracy on the hardware. With mismatch it is the mean over the chips."""
         chips = self.mismatch and self.mismatch.accuracy
         return chips.mean if chips else super().headline_accuracy
+
+    @property
+    def headline(self) -> tuple[str, float] | None:
+        """The leading metric's name and value. With mismatch it is the mean over the chips."""
+        found = super().headline
+        if found and self.mismatch and found[0] in self.mismatch.metrics:
+            return found[0], self.mismatch.metrics[found[0]].mean
+        return found

@@ -1,0 +1,125 @@
+"""How right a run's answers are, whatever its task."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from neurosar.errors import NeurosarError
+from neurosar.network.readout import NO_CLASS
+from neurosar.runs.answers import has_mismatch, kept_share
+from neurosar.runs.metrics import Accuracy, confusion
+from neurosar.runs.run import Run
+from neurosar.runs.task_metrics import OwnMetrics, iou_by_class, metrics_of, r2_by_output
+
+_MOST_TRACES = 4
+_MOST_POINTS = 1000
+
+
+@dataclass(frozen=True)
+class OutputTrace:
+    """The first rows of one output of a regression: samples, or their steps one after another."""
+
+    output: int
+    r2: float
+    """That over all rows."""
+    true: tuple[float, ...] | None
+    predicted: tuple[float, ...]
+    before: tuple[float, ...] | None
+    starts: tuple[int, ...] | None
+    """Where each sample starts, if the rows are steps."""
+
+
+@dataclass(frozen=True)
+class ClassOverlap:
+    """One class of a map. Its IoU is NaN if it is in neither the labels nor the answers."""
+
+    name: str
+    share: float
+    iou: float
+    before: float | None
+
+
+def scored(run: Run, own: OwnMetrics | None) -> dict[str, Any]:
+    """The members of a report that say how right the answers are."""
+    readout, lengths, before = run.readout, run.lengths, run.original_predictions
+    found: dict[str, Any] = dict.fromkeys(("accuracy", "same_predictions", "confusion"))
+    if own and (run.labels is None or not run.has_answers):
+        raise NeurosarError("metrics need labels and predictions. Simulate with labels.")
+    if not run.has_answers:
+        return found
+    found |= {
+        "task": readout.task,
+        "readout": readout.described(),
+        "is_per_step": readout.is_per_step,
+    }
+    if run.labels is None and before is None and readout.task != "regression":
+        return found
+    answers, labels = run.predictions, None if has_mismatch(run.findings) else run.labels
+    if labels is not None:
+        found["metrics"] = metrics_of(readout, labels, answers, lengths, run.values, own)
+    if labels is not None and before is not None:
+        found["original_metrics"] = metrics_of(
+            readout, labels, before, lengths, run.original_scores, own
+        )
+    true, after, earlier = (
+        None if each is None else readout.rows(each, lengths)
+        for each in (run.labels, answers, before)
+    )
+    assert after is not None
+    if before is not None and not run.has_classes:
+        found["agreement"] = metrics_of(readout, before, answers, lengths)
+    if readout.task == "regression":
+        return found | {"traces": _traces(run, true, after, earlier)}
+    if earlier is not None:
+        found["same_predictions"] = kept_share(earlier.ravel(), after.ravel(), run.values)
+    if true is None:
+        return found
+    is_scored = true != NO_CLASS
+    true, after = true[is_scored], after[is_scored]
+    earlier = None if earlier is None else earlier[is_scored]
+    count = readout.classes(run.output.shape[2:]) or int(max(true.max(), after.max())) + 1
+    count = max(count, len(run.classes or ()))
+    if readout.task == "map":
+        return found | {"overlaps": _overlaps(run.classes, count, true, after, earlier)}
+    # Where the outputs do not match the labels, the confusion matrix shows how.
+    found["confusion"] = confusion(true, after, count)
+    return found | {"accuracy": None if labels is None else Accuracy.of(true, after, earlier)}
+
+
+def _traces(
+    run: Run, true: np.ndarray | None, after: np.ndarray, before: np.ndarray | None
+) -> tuple[OutputTrace, ...]:
+    def first(rows: np.ndarray, output: int) -> tuple[float, ...]:
+        shown = rows[:_MOST_POINTS]
+        return tuple(shown.reshape(len(shown), -1)[:, output].astype(float).tolist())
+
+    r2 = np.full(after[0].size, np.nan) if true is None else r2_by_output(true, after)
+    starts = None
+    if run.readout.is_per_step:
+        ends = np.cumsum(np.full(run.samples, run.steps) if run.lengths is None else run.lengths)
+        starts = (0, *ends[:-1][ends[:-1] < _MOST_POINTS].tolist())
+    return tuple(
+        OutputTrace(
+            output,
+            float(r2[output]),
+            None if true is None else first(true, output),
+            first(after, output),
+            None if before is None else first(before, output),
+            starts,
+        )
+        for output in np.unique(np.linspace(0, len(r2) - 1, _MOST_TRACES).astype(int)).tolist()
+    )
+
+
+def _overlaps(
+    names: tuple[str, ...] | None,
+    count: int,
+    true: np.ndarray,
+    after: np.ndarray,
+    before: np.ndarray | None,
+) -> tuple[ClassOverlap, ...]:
+    shares, ious = np.bincount(true, minlength=count) / len(true), iou_by_class(true, after, count)
+    earlier = [None] * count if before is None else iou_by_class(true, before, count).tolist()
+    columns = names or map(str, range(count)), shares.tolist(), ious.tolist(), earlier
+    return tuple(map(ClassOverlap, *columns))
