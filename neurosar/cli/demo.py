@@ -97,10 +97,10 @@ def demo(
 
 
 def _on_lava(network: "neurosar.Network", run: "neurosar.Run", folder: Path) -> str:
-    from importlib.util import find_spec
+    from neurosar.lava.install import SETUP, has_lava
 
-    if find_spec("lava") is None:
-        return "Lava is not installed, so net.net was written but not run; see docs/lava.md."
+    if not has_lava():
+        return f"net.net was written but not run on Lava. For that, first run: {SETUP}"
     with working("Running on Lava") as progress:
         lava = neurosar.simulate(
             network, folder / "test.npz", backend="lava", limit=_LAVA_IMAGES, progress=progress

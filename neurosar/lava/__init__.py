@@ -30,7 +30,7 @@ def to_lava(network: "Network", steps: int | None = None) -> "LavaNetwork":
 
     Raises:
         UnsupportedError: Lava cannot run the network, as when it is in floats.
-        NeurosarError: Lava cannot run on this installation, or the steps are missing or wrong.
+        NeurosarError: This Python does not have Lava itself, or the steps are missing or wrong.
 
     Example:
         ```python
@@ -38,12 +38,13 @@ def to_lava(network: "Network", steps: int | None = None) -> "LavaNetwork":
         print(process.inp.shape, process.out.shape, process.latency)
         ```
     """
-    from neurosar.lava.install import import_lava
+    from neurosar.lava.install import import_lava, require_lava_here
     from neurosar.lava.stock import lower
     from neurosar.network.graph import require_network
 
     require_network(network, "to_lava")
     circuit = lower(network)
+    require_lava_here()
     import_lava()
     steps = network.steps_to_run(steps)
     if note := circuit.output_note(circuit.output):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from neurosar.data.feed import Feed
 from neurosar.errors import NeurosarError
 from neurosar.lava.host import Readout
-from neurosar.lava.install import require_lava
+from neurosar.lava.install import lava_python
 from neurosar.lava.job import LavaJob
 from neurosar.lava.order import input_rows
 from neurosar.lava.stock import lower
@@ -30,8 +30,9 @@ def run_lava(
 ) -> Iterator[Results]:
     """Results for one batch after another, once Lava has run them all."""
     # The circuit travels to the worker, which needs only the nodes.
-    circuit = lower(replace(network, hardware=None, original=None, mapping=None))
-    require_lava()
+    bare = replace(network, hardware=None, original=None, mapping=None, preprocessing=None)
+    circuit = lower(bare)
+    python = lava_python()
     size = max(1, _BATCH_VALUES // (feed.steps * sum(node.size for node in network.nodes)))
     # The file has no name, so it cannot outlive the processes that hold it, however they end.
     with tempfile.TemporaryFile() as file:
@@ -45,7 +46,7 @@ def run_lava(
                     f"Cannot keep Lava's input in {tempfile.gettempdir()}: {error.strerror}. "
                     "Set TMPDIR to a folder with more room."
                 ) from error
-        supervise(job, lambda done: progress and progress(done, feed.samples))
+        supervise(job, lambda done: progress and progress(done, feed.samples), python)
         for first, inputs in zip(range(0, feed.samples, size), feed.batches(size), strict=False):
             hashed = list(map(as_hashed, network.inputs, inputs))
             yield Readout(job, first, inputs[0].shape[1]).results(record, traffic, hashed)

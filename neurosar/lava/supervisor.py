@@ -8,11 +8,15 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import IO
 
 from neurosar.errors import NeurosarError
+from neurosar.lava.crossing import Packer
+from neurosar.lava.install import SETUP
 from neurosar.lava.job import LavaJob
+from neurosar.support.installation import PACKAGE
 
 FINISHED = "finished"
 """The worker's verdict on success. Any other is the cause of a failure."""
@@ -21,15 +25,20 @@ _TIMEOUT_VARIABLE = "NEUROSAR_LAVA_TIMEOUT"
 _TIMEOUT_SECONDS = 300
 _EXIT_SECONDS = 5
 _LOG_TAIL = 2000
-# The worker finds modules exactly where its caller does.
-_START = "import sys; sys.path[:] = sys.argv[4:]; from neurosar.lava.worker import main; main()"
+# Of all that the caller has installed, the worker gets this one package, whichever it has itself.
+_START = """
+import importlib.util as util, sys
+sys.path[:] = sys.argv[5:] or sys.path
+spec = util.spec_from_file_location("neurosar", sys.argv[4])
+sys.modules["neurosar"] = package = util.module_from_spec(spec)
+spec.loader.exec_module(package)
+from neurosar.lava.worker import main
+main()
+"""
 
 
-def supervise(job: LavaJob, progress: Callable[[int], object]) -> None:
-    """Run the job to its end, or raise. `progress` is told the samples done."""
-    # Unlike pickle, it can send a neuron model that a script or a notebook has defined.
-    from numba import cloudpickle
-
+def supervise(job: LavaJob, progress: Callable[[int], object], python: Path) -> None:
+    """Run the job to its end in this Python, or raise. `progress` is told the samples done."""
     timeout = _timeout()
     logging.getLogger(__name__).info("Starting Lava for %d steps", job.rows + job.latency)
     with (
@@ -37,23 +46,33 @@ def supervise(job: LavaJob, progress: Callable[[int], object]) -> None:
         tempfile.TemporaryFile() as verdict,
         tempfile.TemporaryFile() as log,
     ):
-        cloudpickle.dump(job, order)
-        order.seek(0)
         shared = order.fileno(), verdict.fileno()
-        worker = subprocess.Popen(
-            [sys.executable, "-c", _START, *map(str, (os.getpid(), *shared, *sys.path))],
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            pass_fds=(*shared, job.input.descriptor),
-            start_new_session=True,
-        )
+        arguments = list(map(str, (os.getpid(), *shared, PACKAGE / "__init__.py")))
+        # A Python that has Lava itself may have found it on a path of its own.
+        is_own = python == Path(sys.executable)
+        start = ["-c", _START, *arguments, *sys.path] if is_own else ["-I", "-c", _START, *arguments]
+        with ExitStack() as lines:
+            (packer := Packer(order, lines)).dump(job)
+            order.seek(0)
+            try:
+                worker = subprocess.Popen(
+                    [python, *start],
+                    stdin=subprocess.PIPE,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=(*shared, job.input.descriptor, *(n.fileno() for n in packer.lines)),
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise NeurosarError(f"Cannot start {python}: {error.strerror}.") from error
         try:
             _follow(worker, job, progress, timeout)
         finally:
             _end(worker)
         if (outcome := _text(verdict)) != FINISHED:
             last_words = f"its worker {ending(worker.returncode)}.\n{_text(log)[-_LOG_TAIL:]}"
+            if worker.returncode > 0:  # it never got as far as its watchdog
+                last_words += f"\n{python} may lack a package. `{SETUP}` mends its own environment."
             raise NeurosarError(f"Lava failed: {outcome or last_words}".strip())
     progress(job.rows // job.steps)
 
