@@ -68,13 +68,19 @@ def pytest_xdist_auto_num_workers(config):
 
 
 def pytest_itemcollected(item):
+    if item.get_closest_marker("in_lava"):
+        item.add_marker(pytest.mark.lava)
     if item.get_closest_marker("lava") or item.get_closest_marker("baselines"):
         item.add_marker(pytest.mark.slow)
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("lava") and importlib.util.find_spec("lava") is None:
-        pytest.skip("Lava is not installed")
+    from neurosar.lava.install import SETUP, has_lava
+
+    if item.get_closest_marker("in_lava") and importlib.util.find_spec("lava") is None:
+        pytest.skip("This Python does not have Lava itself")
+    if item.get_closest_marker("lava") and not has_lava():
+        pytest.skip(f"Lava's environment is not there; run {SETUP}")
     for name in FRAMEWORKS:
         if item.get_closest_marker(name) and importlib.util.find_spec(name) is None:
             pytest.skip(f"{name} is not installed; CONTRIBUTING.md says how to add it")

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from neurosar import NeurosarError, NeurosarWarning, __version__
-from neurosar.cli import data
+from neurosar.cli import data, lava
 from neurosar.cli.calibrate import calibrate
 from neurosar.cli.common import tell
 from neurosar.cli.convert import convert
@@ -38,6 +38,7 @@ for command in (demo, train, convert, simulate, fpga, report, export, rtl, targe
     app.command()(command)
 app.command()(calibrate)
 app.add_typer(data.app, name="data")
+app.add_typer(lava.app, name="lava")
 
 
 def _show_version(wanted: bool) -> None:

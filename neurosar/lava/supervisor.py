@@ -50,7 +50,9 @@ def supervise(job: LavaJob, progress: Callable[[int], object], python: Path) -> 
         arguments = list(map(str, (os.getpid(), *shared, PACKAGE / "__init__.py")))
         # A Python that has Lava itself may have found it on a path of its own.
         is_own = python == Path(sys.executable)
-        start = ["-c", _START, *arguments, *sys.path] if is_own else ["-I", "-c", _START, *arguments]
+        start = (
+            ["-c", _START, *arguments, *sys.path] if is_own else ["-I", "-c", _START, *arguments]
+        )
         with ExitStack() as lines:
             (packer := Packer(order, lines)).dump(job)
             order.seek(0)

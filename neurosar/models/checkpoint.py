@@ -18,9 +18,8 @@ from torch.torch_version import TorchVersion
 
 from neurosar.errors import BadFileError, NeurosarError
 from neurosar.support.files import require_file
+from neurosar.support.installation import SAFE_TORCH
 
-SAFE_TORCH = "2.10"
-"""The first release whose `weights_only` has neither CVE-2025-32434 nor CVE-2026-24747."""
 MAX_NESTING = 4
 MAX_COMPRESSION = 100
 """torch compresses nothing, but it reads a checkpoint that was zipped again."""
@@ -62,8 +61,8 @@ def require_safe_unpickling(what: object) -> None:
     if TorchVersion(torch.__version__) < SAFE_TORCH:
         raise NeurosarError(
             f"Cannot open {what}: on torch {torch.__version__} a pickle can run code, even with "
-            f'weights_only=True. Upgrade with pip install "torch>={SAFE_TORCH}" (beside Lava, see '
-            "docs/lava.md), or give the weights as a .safetensors checkpoint."
+            f'weights_only=True. Upgrade with pip install "torch>={SAFE_TORCH}", or give the '
+            "weights as a .safetensors checkpoint."
         )
 
 

@@ -3,6 +3,8 @@
 from pathlib import Path
 
 __version__ = "0.2.0"
+SAFE_TORCH = "2.10"
+"""The first release whose `weights_only` has neither CVE-2025-32434 nor CVE-2026-24747."""
 
 PACKAGE = Path(__file__).parents[1]
 # A wheel carries the hardware files inside the package; a checkout has them at the top.
