@@ -27,7 +27,8 @@ _EXIT_SECONDS = 5
 _LOG_TAIL = 2000
 # Of all that the caller has installed, the worker gets this one package, whichever it has itself.
 _START = """
-import importlib.util as util, sys
+import gc, importlib.util as util, sys
+gc.disable()  # until all is imported, which leaves no garbage
 sys.path[:] = sys.argv[5:] or sys.path
 spec = util.spec_from_file_location("neurosar", sys.argv[4])
 sys.modules["neurosar"] = package = util.module_from_spec(spec)
@@ -100,7 +101,8 @@ def _follow(
 ) -> None:
     step, done, moved = 0, 0, time.monotonic()
     while worker.poll() is None:
-        time.sleep(POLL_SECONDS)
+        with suppress(subprocess.TimeoutExpired):
+            worker.wait(POLL_SECONDS)
         if (now := job.clock.read(0, 1).item()) != step:
             step, moved = now, time.monotonic()
         elif time.monotonic() - moved > timeout:

@@ -3,6 +3,7 @@
 Lava waits for ever if one of its processes dies, so a thread watches them, and the caller too.
 """
 
+import gc
 import mmap
 import os
 import pickle
@@ -37,7 +38,10 @@ def main() -> None:
         _allow_descriptors()
         if isinstance(job.circuit, Chain):
             _do_without_torch()
+        # Lava convolves with scipy.signal, whose peak finder would load all of scipy.stats.
+        sys.modules["scipy.signal._peak_finding"] = ModuleType("_peak_finding")
         import_lava()
+        _search_once()
         _adapt_runtime(watchdog.actors)
         _run(job)
     except Exception as error:
@@ -114,6 +118,20 @@ def _refuse_torch(name: str, *_: object) -> None:
         raise ModuleNotFoundError(name)
 
 
+def _search_once() -> None:
+    """Lava executes a folder of files to find each process's models. Once for a class will do."""
+    from lava.magma.compiler.compiler_graphs import ProcGroupDiGraphs
+
+    search, found = ProcGroupDiGraphs._find_proc_models, {}
+
+    def remembered(proc: object) -> list[type]:
+        if type(proc) not in found:
+            found[type(proc)] = search(proc)
+        return found[type(proc)]
+
+    ProcGroupDiGraphs._find_proc_models = staticmethod(remembered)
+
+
 class _UnnamedMemory:
     """Stands in for Lava's manager of named segments, which would outlive a killed run."""
 
@@ -164,4 +182,6 @@ def _run(job: LavaJob) -> None:
         for state in watch.states:
             getattr(probe, state).connect_var(getattr(network.states[name], state))
     steps = RunSteps(job.rows + job.latency)
+    gc.freeze()  # or each fork would copy all that a collection looks at
+    gc.enable()
     feeder.run(steps, network.run_config, {"pypy_channel_size": _CHANNEL_SLOTS})
