@@ -6,6 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from neurosar.network.coremap import CoreMap
+from neurosar.runs.steps import linear, timeline_of
+from neurosar.runs.timeline import Timeline
 
 RECEIVING = ("dense_event", "sparse_event", "conv_event", "message_in")
 SENDING = ("neuron_update", "idle_update", "spike", "message_out", "instruction")
@@ -104,23 +106,35 @@ class CoreCounts:
         return self._by_place("chip_hop")
 
     @cached_property
+    def timeline(self) -> Timeline:
+        return timeline_of(self.counts, (2, 1))
+
+    @cached_property
     def means(self) -> np.ndarray:
         """For each meter, the events of a mean inference."""
-        meters, (_, samples, steps) = self.meters, self.counts.shape
-        totals = self.counts.sum((1, 2), dtype=np.float64)
-        return meters.offset * steps + meters.factor * (totals[meters.row] / samples)
+        meters, timeline = self.meters, self.timeline
+        totals = self.counts.sum((1, 2), dtype=np.float64)[meters.row]
+        return meters.offset * timeline.mean_length + meters.factor * (totals / timeline.samples)
 
     def weighted(self, weights: np.ndarray) -> np.ndarray:
         """The sum over all meters of their counts times `weights`, as [samples, steps]."""
         meters = self.meters
         by_row = np.bincount(meters.row, weights * meters.factor, len(self.counts))
-        return np.einsum("r,rst->st", by_row, self.counts) + weights @ meters.offset
+
+        def summed(steps: int, counts: np.ndarray) -> np.ndarray:
+            return np.einsum("r,rst->st", by_row, counts) + steps * (weights @ meters.offset)
+
+        return linear(summed, self.counts, axes=(1, 0))
 
     def _by_place(self, *counters: str) -> np.ndarray:
         meters = self.meters
         places = len(meters.links) if counters[0] in HOPS else self.mapping.cores
-        found = np.zeros((places, *self.counts.shape[1:]), np.int64)
-        for meter in meters.of(*counters):
-            row = self.counts[meters.row[meter]].astype(np.int64)
-            found[meters.place[meter]] += meters.offset[meter] + meters.factor[meter] * row
-        return found.T
+
+        def summed(steps: int, counts: np.ndarray) -> np.ndarray:
+            found = np.zeros((places, *counts.shape[1:]), np.int64)
+            for meter in meters.of(*counters):
+                row = meters.factor[meter] * counts[meters.row[meter]].astype(np.int64)
+                found[meters.place[meter]] += steps * meters.offset[meter] + row
+            return found.T
+
+        return linear(summed, self.counts, axes=(0, 1))

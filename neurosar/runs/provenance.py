@@ -73,7 +73,8 @@ class Provenance:
 @cache
 def _versions(packages: tuple[str, ...]) -> dict[str, str]:
     found = {"neurosar": __version__, "python": platform.python_version()}
-    return found | {name: version(name) for name in packages}
+    pinned = (name.partition("==") for name in packages)  # NAME==VERSION is installed elsewhere
+    return found | {name: release or version(name) for name, _, release in pinned}
 
 
 def as_hashed(node: Input, given: np.ndarray) -> np.ndarray:

@@ -43,3 +43,5 @@ class Results:
     """Each input as it is hashed."""
     raster: np.ndarray | None
     """The spikes [steps, neurons] of `raster_picks`, in the first sample of the first batch."""
+    writes: np.ndarray | None = None
+    """The biases that the host writes: [steps, samples]. Back ends leave it out."""
