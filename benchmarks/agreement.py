@@ -4,7 +4,6 @@ Usage: python benchmarks/agreement.py FOLDER, with the folder as for reference.p
 """
 
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ from reference import load_reference
 from timing import header, row
 
 import neurosar
+from neurosar.lava.install import has_lava
 from neurosar.network.layers import TALLIES
 
 
@@ -40,7 +40,7 @@ def main():
             f"{(found == labels).mean():.1%}",
         )
 
-    if find_spec("lava"):
+    if has_lava():
         network = neurosar.convert(model, spikes[:, :1])
         record = [name for name in network.by_name if name in network.spiking and "pool" in name]
         engine, lava = (

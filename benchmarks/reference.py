@@ -6,7 +6,6 @@ FOLDER holds checkpoints/siamese.py, checkpoints/siamese.pt and data/sentinel1-s
 
 import sys
 import time
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from peers import FusedSiamese
 from timing import best_seconds, header, peer_seconds, row
 
 import neurosar
+from neurosar.lava.install import has_lava
 from neurosar.models.model_code import build_model
 
 PAPER_EVENTS = 57e6
@@ -56,7 +56,7 @@ def compare(model, spikes, with_compile):
         t: best_seconds(lambda n=n: neurosar.simulate(n, spikes), 3) / spikes.shape[1]
         for t, n in networks.items()
     }
-    if find_spec("lava"):
+    if has_lava():
         peers["Lava"] = lava_seconds(networks["loihi2"], spikes), 1
     events = neurosar.simulate(networks["loihi2"], spikes).synaptic_ops.mean()
     threshold = float(model.lifs[0].threshold)

@@ -260,7 +260,7 @@ def test_real_values_reach_the_state_with_their_fractions(data, gain, tmp_path):
     assert trace.v.ravel().tolist() == [640 * x + 64, 1.5 * (640 * x + 64)]
 
 
-@pytest.mark.lava
+@pytest.mark.in_lava
 @pytest.mark.parametrize(
     ("first", "kind"),
     [("conv", "spikes"), ("conv", "values"), ("dense", "values"), ("loop", "values")],
@@ -296,7 +296,7 @@ def test_a_file_that_starts_with_weights_runs_as_in_netx_and_slayer(first, kind,
     assert (neurosar.simulate(network, real).output != trained).mean() <= 0.05 * (first == "loop")
 
 
-@pytest.mark.lava
+@pytest.mark.in_lava
 def test_mnist_runs_as_in_netx(netx_data):
     """Its last layer has no neurons, and netx's does not send its voltage."""
     network = neurosar.convert(netx_data / "mnist.net")
@@ -308,7 +308,7 @@ def test_mnist_runs_as_in_netx(netx_data):
     np.testing.assert_array_equal(run.traces["dense2"].spikes, expected)
 
 
-@pytest.mark.lava
+@pytest.mark.in_lava
 def test_a_recurrent_file_from_slayer_runs_as_in_netx(tmp_path):
     import torch
     from lava.lib.dl import slayer
@@ -337,7 +337,7 @@ def test_a_recurrent_file_from_slayer_runs_as_in_netx(tmp_path):
     np.testing.assert_array_equal(result, expected)
 
 
-@pytest.mark.lava
+@pytest.mark.in_lava
 @pytest.mark.parametrize(
     ("weight", "bias", "decays", "most_wrong"),
     [

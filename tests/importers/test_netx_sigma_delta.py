@@ -110,7 +110,7 @@ def test_what_netx_would_compute_otherwise_is_refused(changes, problem, tmp_path
         neurosar.convert(write(tmp_path, layer | changes, layer | sdnn()))
 
 
-@pytest.mark.lava
+@pytest.mark.in_lava
 def test_pilotnet_follows_a_moving_scene_as_in_netx(netx_data):
     folder = netx_data / "gts" / "pilotnet_sdnn"
     video = np.stack([np.roll(golden(folder, "input")[0], step, -1) for step in range(6)])
@@ -121,7 +121,7 @@ def test_pilotnet_follows_a_moving_scene_as_in_netx(netx_data):
     np.testing.assert_array_equal(output * SUM, expected)
 
 
-@pytest.mark.lava
+@pytest.mark.in_lava
 @pytest.mark.parametrize("delay", [False, True])
 def test_a_file_from_slayer_runs_as_in_netx_and_close_to_slayer(delay, tmp_path):
     import torch

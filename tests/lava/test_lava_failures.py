@@ -1,10 +1,13 @@
 """A failure in Lava is an error, never a hang, and leaves nothing behind."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
+import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,25 +44,33 @@ def started_here(folder):
     return found
 
 
-def shared_segments():
-    """Without those that OpenMP keeps for live processes, such as this one."""
-    live = {entry.name for entry in Path("/proc").glob("[0-9]*")}
-    return {path for path in Path("/dev/shm").iterdir() if live.isdisjoint(path.name.split("_"))}
+def note_segments(folder, segments, is_over):
+    """Collect the files in /dev/shm that this test's own processes have mapped."""
+    while not is_over.wait(0.1):
+        for process in started_here(folder):
+            with suppress(OSError):
+                maps = Path(f"/proc/{process}/maps").read_text()
+                segments.update(re.findall(r"/dev/shm/\S+", maps))
 
 
 @pytest.fixture(autouse=True)
 def _leaves_nothing(tmp_path, monkeypatch, request):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    segments = shared_segments()
+    segments, is_over = set(), threading.Event()
+    watcher = threading.Thread(target=note_segments, args=(tmp_path, segments, is_over))
+    watcher.start()
     yield
+    is_over.set()
+    watcher.join()
     deadline = time.monotonic() + 5
     while started_here(tmp_path) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not started_here(tmp_path)
     assert not list(tmp_path.iterdir())
     # A caller that is killed keeps its own OpenMP file; that one is not the back end's doing.
-    assert len(shared_segments() - segments) <= ("ends_with_its_caller" in request.node.name)
+    left = [name for name in segments if Path(name).exists()]
+    assert len(left) <= ("ends_with_its_caller" in request.node.name)
 
 
 def disturb(folder, number, worker=False):

@@ -189,7 +189,7 @@ def test_netx_holds_no_programs(tmp_path):
         neurosar.export(network, tmp_path / "net.net")
 
 
-@pytest.mark.lava
+@pytest.mark.in_lava
 def test_an_exported_chain_runs_in_plain_netx(tmp_path):
     build = Builder(0)
     network = replace(as_in_netx(build, last := stock_chain(build)), output=last.name)

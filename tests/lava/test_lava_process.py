@@ -2,12 +2,12 @@
 
 import pytest
 from integer_networks import chain, graded
-from lava_networks import run_python
+from lava_networks import assert_equals_engine, run_python
 from manual import python_of
 
 import neurosar
 
-pytestmark = pytest.mark.lava
+pytestmark = pytest.mark.in_lava
 
 BY_HAND = """
 import numpy as np, neurosar, integer_networks as nets
@@ -94,3 +94,9 @@ def test_the_example_in_the_manual(tmp_path):
 def test_only_a_network_is_taken():
     with pytest.raises(neurosar.NeurosarError, match="takes a Network .* not str"):
         neurosar.to_lava("net.h5")
+
+
+def test_the_back_end_uses_a_python_that_has_lava_itself(tmp_path, monkeypatch):
+    monkeypatch.setenv("NEUROSAR_LAVA_HOME", str(tmp_path))
+    monkeypatch.delenv("NEUROSAR_LAVA_PYTHON", raising=False)
+    assert assert_equals_engine(graded(0)).output.any()

@@ -16,6 +16,7 @@ from lava_networks import (
 )
 from written_neurons import PROGRAMS, converted, network_of, spikes
 
+from neurosar import NeurosarError, simulate
 from neurosar.lava.stock import custom_needs
 from neurosar.network import nodes as n
 
@@ -76,3 +77,16 @@ def test_a_model_from_a_script():
 def test_a_program_that_conversion_quantised():
     network = converted(network_of(PROGRAMS["izhikevich"], layers=2), spikes())
     assert assert_equals_engine(network, spikes(samples=2)).output.any()
+
+
+@pytest.mark.lava
+def test_a_model_that_fails_is_named_with_its_error():
+    def step(self, state, arriving):
+        raise KeyError("no such gate")
+
+    build = Builder(0)
+    own = users_own(build, build.dense(build.add(n.Input, (3,)), 2))
+    network = build.network(own)
+    object.__setattr__(own, "__class__", type("Faulty", (IntegerAdaptive,), {"step": step}))
+    with pytest.raises(NeurosarError, match="model Faulty fails in step: KeyError: 'no such gate'"):
+        simulate(network, random_input(network, 2, 2), backend="lava")

@@ -1,8 +1,6 @@
 """What can be said about Lava without it."""
 
-import sys
 from dataclasses import replace
-from importlib.metadata import PackageNotFoundError
 
 import numpy as np
 import pytest
@@ -10,7 +8,7 @@ from integer_networks import Builder, chain, graded, random_input, residual, sia
 from lava_networks import changed, late, lively, run_python
 
 import neurosar
-from neurosar.lava import install, weights
+from neurosar.lava import weights
 from neurosar.lava.stock import custom_needs
 from neurosar.network import nodes as n
 from neurosar.network.lif import LIF
@@ -72,23 +70,6 @@ def test_a_float_network_is_refused():
     with pytest.raises(neurosar.UnsupportedError, match="in floats. Convert it with") as error:
         neurosar.simulate(network, random_input(network, 2, 2), backend="lava")
     assert custom_needs(network) == [str(error.value)]
-
-
-@pytest.mark.parametrize(
-    ("python", "problem"), [((3, 12), "this is Python 3.12"), ((3, 10), "lava-nc is not installed")]
-)
-def test_without_lava_the_error_says_how_to_install_it(monkeypatch, python, problem):
-    def version(package):
-        raise PackageNotFoundError(package)
-
-    network, simulate = chain(0), neurosar.simulate
-    monkeypatch.setattr(install, "version", version)
-    monkeypatch.setattr(sys, "version_info", python)
-    message = rf"{problem}\. It needs Python 3\.10 .* clone .*pytorch>=2\.10"
-    with pytest.raises(neurosar.NeurosarError, match=message):
-        neurosar.to_lava(network, steps=2)
-    with pytest.raises(neurosar.NeurosarError, match=message):
-        simulate(network, random_input(network, 2, 2), backend="lava")
 
 
 def test_importing_the_package_loads_neither_lava_nor_torch_nor_the_engine():

@@ -20,7 +20,7 @@ from neurosar.targets import load_target
 STEPS, SAMPLES = 40, 6
 
 
-@pytest.mark.lava
+@pytest.mark.in_lava
 @pytest.mark.parametrize("cumulative", [False, True])
 @pytest.mark.parametrize(
     ("process", "activation"),

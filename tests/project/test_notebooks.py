@@ -71,7 +71,7 @@ def outputs(notebook):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=[pytest.mark.lava] * ("lava" in name)) for name in CLAIMS],
+    [pytest.param(name, marks=[pytest.mark.in_lava] * ("lava" in name)) for name in CLAIMS],
 )
 def test_a_notebook_runs_and_its_text_is_true(name, tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
