@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from neurosar.data.feed import Feed
 from neurosar.engine.backend import run_engine
 from neurosar.errors import NeurosarError
+from neurosar.lava.install import RELEASES
 from neurosar.mapping.traffic import Traffic
 from neurosar.network.graph import Network
 from neurosar.runs.results import Results
@@ -45,7 +46,8 @@ class Backend(ABC):
 
     Attributes:
         name: What runs and reports call it.
-        packages: The installed packages whose versions a run records.
+        packages: The installed packages whose versions a run records. One that is installed
+            elsewhere is given as NAME==VERSION.
         is_fast: Whether it draws chips with mismatch unasked, which takes a pass for each.
         runs_on_cluster: Whether Dask's threads may each run it on some of the samples.
         reports_progress: Whether it calls `Request.progress`. Otherwise its batches are counted.
@@ -91,7 +93,7 @@ class Lava(Backend):
     """Lava's fixed-point process models, in a worker process."""
 
     name = "lava"
-    packages = ("numpy", "lava-nc", "lava-dl")
+    packages = ("numpy", *map("==".join, RELEASES.items()))  # which the worker checks
     reports_progress = True
 
     def run(self, request: Request) -> Iterator[Results]:
