@@ -7,20 +7,30 @@ from typer import Argument, Option
 
 import neurosar
 from neurosar.cli.common import AsJson, Dt, show
-from neurosar.support.overwriting import check_output
+from neurosar.support.overwriting import made_from
 from neurosar.support.text import bullets, paragraphs
 
 
 def export(
     network: Annotated[Path, Argument(help="A file from neurosar convert.")],
-    output: Annotated[Path, Option("--output", "-o", help="A .net (netx) or .nir file.")],
+    output: Annotated[
+        str,
+        Option("--output", "-o", metavar="PATH", help="A .net (netx) or .nir file, or folder/."),
+    ],
     dt: Dt = None,
+    data: Annotated[
+        Path | None, Option(help="An .npz or HDF5 file with a folder's samples. Else random.")
+    ] = None,
+    samples: Annotated[int | None, Option(help="How many a folder gets. By default 8.")] = None,
+    steps: Annotated[
+        int | None, Option(help="Those of each sample. By default, as converted.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a network as netx for Lava, or as NIR."""
+    """Write a network as netx, as NIR, or as a folder that runs on Lava alone."""
     from neurosar.loading import load_network
 
-    check_output(output, network)
-    notes = neurosar.export(load_network(network), output, dt=dt)
+    loaded = made_from(load_network(network), network)
+    notes = neurosar.export(loaded, output, dt=dt, data=data, samples=samples, steps=steps)
     text = paragraphs(f"Wrote {output}.", bullets(notes))
-    show(as_json, {"path": str(output), "notes": notes}, text)
+    show(as_json, {"path": output, "notes": notes}, text)

@@ -1,22 +1,38 @@
 """`neurosar.export`: a network in another tool's format."""
 
+import os
 from pathlib import Path
 
 from neurosar.errors import NeurosarError
 from neurosar.network.graph import Network, require_network
 from neurosar.support.overwriting import check_output
 
+_ENDINGS = (".net", ".nir")
 
-def export(network: Network, path: str | Path, *, dt: float | None = None) -> list[str]:
-    """Write a network in another tool's format: netx for lava-dl, or NIR.
+
+def export(
+    network: Network,
+    path: str | Path,
+    *,
+    dt: float | None = None,
+    data: object = None,
+    samples: int | None = None,
+    steps: int | None = None,
+) -> list[str]:
+    """Write a network in another tool's format: netx for lava-dl, NIR, or a folder for Lava.
 
     A netx file keeps a chip's integers exactly. A NIR file holds floats, so some spikes of a
-    quantised network differ there.
+    quantised network differ there. A folder holds the weights, a script that runs them on Lava's
+    stock processes without neurosar, and samples that it checks itself on. None needs Lava here.
 
     Args:
-        network: The network. For netx, it must have been converted for a chip.
-        path: The file to write. Its ending chooses the format: `.net` or `.nir`.
-        dt: The length of a step in seconds. NIR needs it, and netx ignores it.
+        network: The network. For netx and for a folder, it must have been converted for a chip.
+        path: What to write. Its ending chooses the format: `.net`, `.nir`, or for a folder a slash
+            or none. An existing folder must be empty, or hold only an earlier export.
+        dt: The length of a step in seconds. NIR needs it, and the others ignore it.
+        data: A folder's samples, in any form that `simulate` takes. The default is random input.
+        samples: How many of them a folder gets, by default 8.
+        steps: The steps of each, by default the network's own number.
 
     Returns:
         Notes on what the file's user must know, such as how to load and step it.
@@ -33,14 +49,25 @@ def export(network: Network, path: str | Path, *, dt: float | None = None) -> li
             print(note)
         ```
     """
-    path = Path(path)
     require_network(network, "export")
+    ends_in_slash, path = str(path).endswith(("/", os.sep)), Path(path)
+    if ends_in_slash or not path.suffix or (path.is_dir() and path.suffix.lower() not in _ENDINGS):
+        from neurosar.exporters.lava_folder import write_folder
+
+        return write_folder(network, path, data, samples, steps)
+    if path.suffix.lower() not in _ENDINGS:
+        raise NeurosarError(
+            f"Cannot export {path}: name a .net (netx) or a .nir (NIR) file, or a folder with a "
+            "slash at its end."
+        )
+    if not (data is None and samples is None and steps is None):
+        raise NeurosarError(
+            f"Only a folder holds samples. For {path}, leave out data, samples and steps."
+        )
     if path.suffix.lower() == ".net":
         from neurosar.lava.netx_file import write_netx
 
         return write_netx(network, path)
-    if path.suffix.lower() != ".nir":
-        raise NeurosarError(f"Cannot export {path}: name a .net (netx) or a .nir (NIR) file.")
     from neurosar.exporters.nir_file import write_nir
 
     check_output(path, network)

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from neurosar.data.feed import Feed
 from neurosar.errors import NeurosarError
@@ -29,9 +28,7 @@ def run_lava(
     traffic: Traffic | None = None,
 ) -> Iterator[Results]:
     """Results for one batch after another, once Lava has run them all."""
-    # The circuit travels to the worker, which needs only the nodes.
-    bare = replace(network, hardware=None, original=None, mapping=None, preprocessing=None)
-    circuit = lower(bare)
+    circuit = lower(network)
     python = lava_python()
     size = max(1, _BATCH_VALUES // (feed.steps * sum(node.size for node in network.nodes)))
     # The file has no name, so it cannot outlive the processes that hold it, however they end.

@@ -5,7 +5,6 @@ A user's own neuron model stays behind: Lava's process asks the caller to take e
 
 import io
 import pickle
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -18,11 +17,13 @@ import numpy as np
 from scipy import sparse
 
 from neurosar.errors import NeurosarError
+from neurosar.network.graph import Network
 from neurosar.network.neurons import Neurons, State, Step, blaming, checked_step
 
 _PROTOCOL = 5
 """The highest that Python 3.10 reads."""
-_KNOWN_THERE = {"neurosar", "builtins", "collections", "copyreg"}
+_NOT_NEEDED = dict.fromkeys(("hardware", "original", "mapping", "preprocessing", "readout"))
+_KNOWN_THERE = {"builtins", "collections", "copyreg"}
 
 
 class Packer(pickle.Pickler):
@@ -46,9 +47,11 @@ class Packer(pickle.Pickler):
         if sparse.issparse(given):
             rows = given.tocsr()
             return _sparse, (type(given).__name__, rows.data, rows.indices, rows.indptr, rows.shape)
+        if isinstance(given, Network):
+            return object.__new__, (Network,), vars(given) | _NOT_NEEDED
         if isinstance(given, Neurons) and not _is_ours(type(given)):
             return self._left_behind(given)
-        if isinstance(given, type) and not _is_ours(given):
+        if isinstance(given, type) and not (_is_ours(given) or given.__module__ in _KNOWN_THERE):
             raise NeurosarError(
                 f"A {given.__module__}.{given.__qualname__} cannot be sent to Lava's Python. "
                 "Give it as numbers, text or arrays."
@@ -67,7 +70,7 @@ class Packer(pickle.Pickler):
 
 
 def _is_ours(kind: type) -> bool:
-    return kind.__module__ in sys.modules and kind.__module__.partition(".")[0] in _KNOWN_THERE
+    return kind.__module__.startswith("neurosar.")
 
 
 def _array(data: bytearray, dtype: str, shape: tuple[int, ...], is_scalar: bool) -> Any:
