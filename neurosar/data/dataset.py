@@ -1,7 +1,7 @@
 """Samples that stay where they are until a batch of them is needed."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -32,7 +32,7 @@ def as_array(given: object) -> np.ndarray:
     except (ValueError, RuntimeError):
         raise NeurosarError(
             f"This {type(given).__name__} is no array of numbers. Pass an array or a tensor, a "
-            "neurosar.Dataset, or the path of an .npz or HDF5 file."
+            "list of samples or of event arrays, a Dataset, a DataLoader, or the path of a file."
         ) from None
     return array
 
@@ -62,13 +62,17 @@ class Dataset:
         labels: The class of each sample, as a number, a one-hot row or a name from `classes`.
         classes: The names of the classes. They are matched by name to those of a network that has
             any, and are otherwise taken to be in the order of its outputs.
-        sequences: Sequences [samples, steps, ...], which are used as they are.
+        sequences: Sequences [samples, steps, ...], which are used as they are, or a list of
+            samples [steps, ...] or of event arrays.
         name: What reports and messages call the data.
         synthetic: Whether the data is made up, which a report then says.
         preprocessing: The record of how `neurosar.prepare` made the images. A network that was
             trained on images made in another way refuses them.
         leaky: Whether the samples were split off at random from training data that can show the
             same objects, which a report then says.
+        lengths: The steps of each sequence, if they are padded. The padding is never run.
+        step_time: The seconds that a step of the sequences stands for.
+        notes: What a run on this data says about it.
 
     Raises:
         NeurosarError: Both or neither of `images` and `sequences` are given.
@@ -89,10 +93,15 @@ class Dataset:
     synthetic: bool = False
     preprocessing: dict[str, Any] | None = None
     leaky: bool = False
+    lengths: ArrayLike | None = field(default=None, kw_only=True)
+    step_time: float | None = field(default=None, kw_only=True)
+    notes: tuple[str, ...] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         if (self.images is None) == (self.sequences is None):
             raise NeurosarError("A Dataset needs either images or sequences.")
+        if self.images is not None and self.lengths is not None:
+            raise NeurosarError("Images have no lengths. Give them as sequences, or leave it out.")
 
     @property
     def arrays(self) -> tuple[Shaped, ...]:

@@ -59,6 +59,13 @@ def contents(path: Path) -> Mapping[str, StoredArray]:
     return by_key
 
 
+def part_named(part: str | None) -> str | None:
+    part = part and part.strip().lower()
+    if part not in (None, "train", "test", "all"):
+        raise NeurosarError(f"part (--part) is train, test or all, not '{part}'.")
+    return part
+
+
 def open_dataset(
     given: str | Path | InMemory,
     inputs: Shapes | None = None,
@@ -73,9 +80,7 @@ def open_dataset(
         if part is not None:
             raise NeurosarError("part (--part) goes with a file from neurosar data prepare.")
         return given
-    part = part and part.strip().lower()
-    if part not in (None, "train", "test", "all"):
-        raise NeurosarError(f"part (--part) is train, test or all, not '{part}'.")
+    part = part_named(part)
     file = DataFile(Path(given), inputs)
     if file.is_prepared:
         return file.part(part or usual_part)
@@ -163,9 +168,8 @@ def _samples(path: Path, arrays: Mapping[str, StoredArray], inputs: Shapes) -> D
         array.require_intact()
     if "classes" in arrays and (count := math.prod(arrays["classes"].shape)) > MAX_CLASS_NAMES:
         raise BadFileError(f"{path} names {count:,} classes; the limit is {MAX_CLASS_NAMES:,}.")
-    small = {
-        key: arrays[key].whole() for key in ("labels", "classes", "synthetic") if key in arrays
-    }
+    keys = "labels", "classes", "synthetic", *["lengths"] * (kind != "images")
+    small = {key: arrays[key].whole() for key in keys if key in arrays}
     for key, values in small.items():
         if values.dtype.kind not in "SUO":
             require_numbers(values.dtype, f"{path}: '{key}', unless it is text,", BadFileError)
@@ -184,4 +188,5 @@ def _samples(path: Path, arrays: Mapping[str, StoredArray], inputs: Shapes) -> D
         classes=as_text(small["classes"]) if "classes" in small else None,
         name=path.name,
         synthetic=any(mark.lower() not in ("false", "0", "0.0", "no") for mark in marks),
+        lengths=small.get("lengths"),
     )

@@ -13,7 +13,8 @@ _ABOUT_FILES = ("version", "bands")
 
 
 def notes_on(dataset: Dataset, own_preprocessing: dict[str, Any] | None) -> tuple[str, ...]:
-    return *[LEAKY] * dataset.leaky, *check_preprocessing(own_preprocessing, dataset)
+    on_images = check_preprocessing(own_preprocessing, dataset)
+    return *[LEAKY] * dataset.leaky, *on_images, *dataset.notes
 
 
 def check_preprocessing(own: dict[str, Any] | None, dataset: Dataset) -> tuple[str, ...]:
