@@ -145,7 +145,7 @@ class NirWiring:
                 return [voltage_of(self.neurons[source.name])]
             case n.Membrane():
                 raise NeurosarError(
-                    "is the voltage of neurons that reset to zero, and NIR gives only their spikes. "
+                    "is the voltage of neurons that reset to zero; NIR gives only their spikes. "
                     "Return the spikes, or use reset_mechanism='none'"
                 )
             case n.Synapses():

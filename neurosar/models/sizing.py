@@ -1,30 +1,35 @@
 """Measuring a torch model, as NeuroBench's static metrics do."""
 
+from collections.abc import Iterable
+
 import snntorch as snn
 import torch
 from torch import nn
 
+from neurosar.models.borrowing import at_rest
 from neurosar.network.model_size import ModelSize
 
 
 def size_of(model: nn.Module) -> ModelSize:
-    neurons = {name: x for name, x in model.named_modules() if isinstance(x, snn.SpikingNeuron)}
-    # State is as large as the last batch was, and is the only thing that neurons do not save.
-    state = {
-        id(buffer)
-        for module in neurons.values()
-        for name, buffer in module.named_buffers(recurse=False)
-        if name not in module.state_dict()
-    }
-    stored = [*model.parameters(), *(each for each in model.buffers() if id(each) not in state)]
-    weights = [weight for module in model.modules() for weight in _connections(module)]
-    return ModelSize(
-        parameters=sum(each.numel() for each in model.parameters()),
-        stored_bytes=sum(each.numel() * each.element_size() for each in stored),
-        connections=sum(each.numel() for each in weights),
-        zero_connections=sum(int((each == 0).sum()) for each in weights),
-        neurons=tuple((name, type(x).__name__, x.reset_mechanism) for name, x in neurons.items()),
-    )
+    with at_rest(model):  # or the state of the last batch would count
+        parameters, buffers = _made(model.parameters()), _made(model.buffers())
+        weights = _made(weight for module in model.modules() for weight in _connections(module))
+        return ModelSize(
+            parameters=sum(each.numel() for each in parameters),
+            stored_bytes=sum(each.numel() * each.element_size() for each in parameters + buffers),
+            connections=sum(each.numel() for each in weights),
+            zero_connections=sum(int((each == 0).sum()) for each in weights),
+            neurons=tuple(
+                (name, type(module).__name__, module.reset_mechanism)
+                for name, module in model.named_modules()
+                if isinstance(module, snn.SpikingNeuron)
+            ),
+        )
+
+
+def _made(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    """A lazy layer that never runs has no size."""
+    return [each for each in tensors if not nn.parameter.is_lazy(each)]
 
 
 def _connections(module: nn.Module) -> list[torch.Tensor]:
