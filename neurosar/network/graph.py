@@ -104,6 +104,8 @@ class Network:
     hardware: Hardware | None = None
     weight_bits: int | None = None
     """The width that its weights were rounded to. None if they came as integers, or are floats."""
+    stock: bool = False
+    """Whether it came from `stock=True`, so that a chip pads each of its samples."""
     original: "Network | None" = None
     """The network as imported, before any pass."""
     notes: tuple[str, ...] = ()
@@ -260,6 +262,7 @@ class Network:
             "model_size": self.model_size and asdict(self.model_size),
             "hardware": self.hardware and self.hardware.model_dump(),
             "weight_bits": self.weight_bits,
+            "stock": self.stock,
             "original": self.original and self.original.to_content(),
             "notes": notes_to_store(self.notes),
             "fidelity": [asdict(layer) for layer in self.fidelity],
@@ -288,6 +291,7 @@ class Network:
             else None,
             hardware=content["hardware"] and Hardware.model_validate(content["hardware"]),
             weight_bits=content.get("weight_bits"),
+            stock=bool(content.get("stock")),
             original=content["original"] and cls.from_content(content["original"]),
             notes=stored_notes(content["notes"]),
             fidelity=tuple(LayerFidelity(**layer) for layer in content["fidelity"]),

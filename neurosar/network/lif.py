@@ -21,6 +21,7 @@ from neurosar.targets import Hardware
 
 LIF_PARAMETERS = ("alpha", "beta", "threshold", "bias", "current_bias")
 Reset = Literal["none", "zero", "subtract", "blank"]
+Role = Literal["subtract", "at once", "none", "above", "bias", "end", "padding"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -236,6 +237,8 @@ class IntegerLIF(LIF):
     """
 
     scale: np.ndarray = field(default_factory=lambda: np.ones((), np.float32))
+    role: Role | None = field(default=None, metadata={"added_later": True})
+    """What they are for, if they are stock parts. In the first four roles u is the membrane."""
 
     is_integer = True
 
