@@ -1,12 +1,14 @@
-"""Joining the batches of a back end."""
+"""Joining the results of a back end, over samples or over steps."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from xxhash import xxh3_128
 
 from neurosar.runs.results import Results, Trace
+
+_HASHED_AT_ONCE = 16 << 20
 
 
 def collect(
@@ -49,8 +51,91 @@ def collect(
             keep("cores", batch.cores, 1),
             [],
             raster,
+            keep("writes", batch.writes, 1),
         )
         done += batch.output.shape[1]
         if progress:
             progress(done, samples)
     return whole, [digest.hexdigest() for digest in digests]
+
+
+def by_step(results: Results) -> dict[Any, np.ndarray]:
+    """Views of all its arrays that have steps, each as [steps, samples, ...]."""
+    found: dict[Any, np.ndarray] = {
+        "output": results.output,
+        "tallies": results.tallies.transpose(2, 3, 0, 1),
+    }
+    if results.cores is not None:
+        found["cores"] = results.cores.T
+    if results.writes is not None:
+        found["writes"] = results.writes
+    for name, trace in results.traces.items():
+        found |= {(name, key): each for key, each in vars(trace).items() if each is not None}
+    return found
+
+
+def from_steps(arrays: dict[Any, np.ndarray]) -> Results:
+    """Undo `by_step`. The counts on the cores lie in memory as a back end has them."""
+    traces: dict[str, dict[str, np.ndarray]] = {}
+    for key, each in arrays.items():
+        if isinstance(key, tuple):
+            traces.setdefault(key[0], {})[key[1]] = each
+    return Results(
+        output=arrays["output"],
+        tallies=arrays["tallies"].transpose(2, 3, 0, 1),
+        overflows=None,
+        traces={name: Trace(**each) for name, each in traces.items()},
+        cores=np.ascontiguousarray(arrays["cores"].T) if "cores" in arrays else None,
+        inputs=[],
+        raster=None,
+        writes=arrays.get("writes"),
+    )
+
+
+def hash_of_hashes(digests: Sequence[bytes]) -> str:
+    """The hash of an input whose samples were hashed one by one. One sample keeps its own."""
+    return digests[0].hex() if len(digests) == 1 else xxh3_128(b"".join(digests)).hexdigest()
+
+
+class StreamHashes:
+    """The hashes of inputs that come some steps at a time, wherever those are cut.
+
+    They are those of `collect` for one sample, and for several while the input is small enough to
+    be kept. After that they are hashes of the samples' hashes.
+    """
+
+    def __init__(self, samples: int) -> None:
+        self.samples = samples
+        self._waiting: list[bytearray] = []
+        self._widths: list[int] = []
+        self._digests: list[list[xxh3_128]] = []
+
+    def add(self, inputs: Sequence[np.ndarray]) -> None:
+        if not self._waiting:
+            self._waiting = [bytearray() for _ in inputs]
+            self._widths = [each[0, 0].nbytes for each in inputs]
+            self._digests = [[] for _ in inputs]
+        for index, given in enumerate(inputs):
+            waiting, digests = self._waiting[index], self._digests[index]
+            waiting += given.swapaxes(0, 1).tobytes()
+            if len(waiting) > _HASHED_AT_ONCE // (16 if digests or self.samples == 1 else 1):
+                self._digests[index] = self._continued(index)
+                self._waiting[index] = bytearray()
+
+    def digests(self) -> list[str]:
+        return [
+            hash_of_hashes([each.digest() for each in self._continued(index)])
+            if digests
+            else xxh3_128(self._by_sample(index).data).hexdigest()
+            for index, digests in enumerate(self._digests)
+        ]
+
+    def _by_sample(self, index: int) -> np.ndarray:
+        waiting = np.frombuffer(self._waiting[index], np.uint8)
+        return waiting.reshape(-1, self.samples, self._widths[index]).swapaxes(0, 1).copy()
+
+    def _continued(self, index: int) -> list[xxh3_128]:
+        digests = [x.copy() for x in self._digests[index] or [xxh3_128()] * self.samples]
+        for digest, given in zip(digests, self._by_sample(index), strict=True):
+            digest.update(given.tobytes())
+        return digests

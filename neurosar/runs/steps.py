@@ -21,8 +21,8 @@ class Steps(NDArrayOperatorsMixin):
     Samples of unequal lengths are held without padding. `numpy.asarray` pads them with zeros to
     the longest, and an index such as `[:, 3]` pads only what it picks.
 
-    Of a very long run, only the `sum` over the steps and the last step `[-1]` are known, and of
-    its output also the `max`. All else raises a `NeurosarError`.
+    Of a very long run, only the `sum` over the steps and the last step `[-1]` are known. All
+    else raises a `NeurosarError`.
     """
 
     held: np.ndarray
@@ -30,8 +30,7 @@ class Steps(NDArrayOperatorsMixin):
     timeline: Timeline
     axes: Axes = (0, 1)
     totals: np.ndarray | None = None
-    highest: np.ndarray | None = None
-    """Of a very long run, these are the sum and the maximum, as arrays of one step."""
+    """Of a very long run, the sum over all steps, as an array of one step."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -119,11 +118,6 @@ class Steps(NDArrayOperatorsMixin):
             totals = np.moveaxis(self.timeline.sums(rows)[..., None], (-1, -2), self.axes)
         return totals.sum(axis, dtype, out, **options)
 
-    def max(self, axis: Any = None, out: None = None, **options: Any) -> Any:
-        """Give the maximum as an array does."""
-        is_known = self.highest is not None and axis in (None, self.axes[0])
-        return np.max(self.highest if is_known else np.asarray(self), axis, out, **options)
-
     def to_content(self) -> dict[str, Any]:
         return vars(self) | {"timeline": _members(self.timeline), "axes": list(self.axes)}
 
@@ -181,7 +175,7 @@ def linear(function: Callable[..., np.ndarray], *arrays: Any, axes: Axes | None 
     totals = None
     if first.totals is not None:
         totals = function(first.timeline.longest, *(each.totals for each in arrays))
-    return replace(first, held=found, axes=axes or first.axes, totals=totals, highest=None)
+    return replace(first, held=found, axes=axes or first.axes, totals=totals)
 
 
 def by_sample(
