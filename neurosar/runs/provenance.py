@@ -66,7 +66,8 @@ class Provenance:
             hashes[FILE_HASH] = file_hash(data_file)
             hashes |= _origins_hash(data_file)
         if labels is not None:
-            hashes[LABELS_HASH] = hashlib.sha256(labels.astype("<i8").data).hexdigest()
+            plain = np.ascontiguousarray(labels, "<f8" if labels.dtype.kind == "f" else "<i8")
+            hashes[LABELS_HASH] = hashlib.sha256(plain.data).hexdigest()
         return cls(dict(_versions(packages)), seed, hashes)
 
 
