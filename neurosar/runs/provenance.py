@@ -66,14 +66,16 @@ class Provenance:
             hashes[FILE_HASH] = file_hash(data_file)
             hashes |= _origins_hash(data_file)
         if labels is not None:
-            hashes[LABELS_HASH] = hashlib.sha256(labels.astype("<i8").data).hexdigest()
+            plain = np.ascontiguousarray(labels, "<f8" if labels.dtype.kind == "f" else "<i8")
+            hashes[LABELS_HASH] = hashlib.sha256(plain.data).hexdigest()
         return cls(dict(_versions(packages)), seed, hashes)
 
 
 @cache
 def _versions(packages: tuple[str, ...]) -> dict[str, str]:
     found = {"neurosar": __version__, "python": platform.python_version()}
-    return found | {name: version(name) for name in packages}
+    pinned = (name.partition("==") for name in packages)  # NAME==VERSION is installed elsewhere
+    return found | {name: release or version(name) for name, _, release in pinned}
 
 
 def as_hashed(node: Input, given: np.ndarray) -> np.ndarray:
