@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from neurosar.data.feed import Feed
+from neurosar.data.windows import windows
 from neurosar.network.graph import Network
 from neurosar.network.inputs import probe
 
@@ -14,30 +15,41 @@ _PROBE_STEPS = 100
 """The length of the random input, for a file that does not say how many steps it runs."""
 _NEURON_UPDATES = 1 << 27
 """Large networks are calibrated on fewer samples, so that they make about this many updates."""
+_FEWEST_STEPS = 16
+
+
+def affordable_steps(size: int, updates: int, samples: int) -> int:
+    """The steps that so many samples may have, where a step updates `size` inputs and neurons."""
+    return max(_FEWEST_STEPS, updates // (size * samples))
+
+
+def some_of(
+    network: Network, data: Feed, updates: int, fewest: int, most: int, longest: int | None = None
+) -> Feed:
+    """Read as much of the data as makes about so many updates, in `fewest` to `most` samples."""
+    size, steps = _size(network), data.steps
+    if data.pick is None:
+        return data.spread(int(np.clip(updates // (size * steps), fewest, most)))
+    if not (network.fixed_steps or network.signature.has_own_steps):
+        steps = min(steps, longest or steps, affordable_steps(size, updates, fewest))
+    return windows(data, int(np.clip(updates // (size * steps), 2, most)), steps)
+
+
+def _size(network: Network) -> int:
+    return sum(node.size for node in (*network.inputs, *network.populations))
 
 
 def calibration_input(
     network: Network, data: Feed | None, seen: Sequence[np.ndarray] = (), is_still: bool = False
 ) -> Feed:
     """The input to calibrate on: some of the data, or random input in the example's range."""
-
-    def affordable(most: int, steps: int) -> int:
-        updates = steps * sum(node.size for node in (*network.inputs, *network.populations))
-        return int(np.clip(_NEURON_UPDATES * most // CALIBRATION_SAMPLES // updates, 8, most))
-
     if data is not None:
-        return data.spread(affordable(CALIBRATION_SAMPLES, data.steps))
+        return some_of(network, data, _NEURON_UPDATES, 8, CALIBRATION_SAMPLES)
     steps, arrays = network.steps or _PROBE_STEPS, []
+    updates = _NEURON_UPDATES * PROBE_SAMPLES // CALIBRATION_SAMPLES
+    samples = int(np.clip(updates // (steps * _size(network)), 8, PROBE_SAMPLES))
     for index, node in enumerate(network.inputs):
         example = seen[index] if seen and np.ptp(seen[index]) else np.array([0.0, 1.0])
         spread = None if node.spiking else (float(example.min()), float(example.max()))
-        arrays.append(
-            probe(
-                node.shape,
-                1 if is_still else steps,
-                affordable(PROBE_SAMPLES, steps),
-                spread,
-                100 + index,
-            )
-        )
+        arrays.append(probe(node.shape, 1 if is_still else steps, samples, spread, 100 + index))
     return Feed.of(arrays, steps, origin="random input")
