@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Option
 
 import neurosar
-from neurosar.cli.common import Arguments, AsJson, Dt, Key, passed_on, show, working
+from neurosar.cli.common import Arguments, AsJson, Readout, Dt, Key, passed_on, show, working
 from neurosar.errors import NeurosarError
 from neurosar.findings import plain_notes
 from neurosar.models.catalogue import literal
@@ -53,6 +53,7 @@ def convert(
     model_output: Annotated[
         str, Option(help="Which of forward's results to use: indices or keys with commas, or all.")
     ] = "0",
+    readout: Readout = None,
     key: Key = None,
     snntorch_version: Annotated[
         str | None, Option(help="The snnTorch that trained it, if its neurons differed: 0.7.0.")

@@ -7,7 +7,7 @@ from typer import Argument, Context, Option
 
 import neurosar
 from neurosar.cli import image_files
-from neurosar.cli.common import AsJson, Part, Scheduler, passed_on, show, working
+from neurosar.cli.common import AsJson, Readout, Part, Scheduler, passed_on, show, working
 from neurosar.findings import plain_notes
 from neurosar.support.overwriting import check_output
 from neurosar.support.text import bullets, paragraphs, si
@@ -21,6 +21,7 @@ def simulate(
     backend: Annotated[str, Option(help="engine or lava.")] = "engine",
     steps: Annotated[int | None, Option(help="By default, as converted.")] = None,
     seed: Annotated[int, Option(help="For the Poisson encoding, and for mismatch.")] = 0,
+    readout: Readout = None,
     part: Part = None,
     limit: Annotated[int | None, Option(help="Use only the first so many samples.")] = None,
     record: Annotated[

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from neurosar.support.text import si
 
+PLAIN = "1"
+"""The unit of a number that is written as it is, with no prefix."""
+
 
 @dataclass(frozen=True)
 class Number:
@@ -19,6 +22,8 @@ class Number:
                 return "<0.1%"
             # Adding 0 makes a rounded -0 plain.
             return f"{round(self.value, 3) + 0:+.1%}" if self.is_change else f"{self.value:.1%}"
+        if self.unit == PLAIN:
+            return f"{self.value:.3f}" if 0.1 <= abs(self.value) < 10 else f"{self.value:.3g}"
         exact = isinstance(self.value, int) and self.unit in ("", "bits")
         return f"{self.value:,} {self.unit}".strip() if exact else si(self.value, self.unit)
 

@@ -14,6 +14,8 @@ from neurosar.documents.drawing import BLUE, FAINT, GREY, WIDTH
 from neurosar.reporting.comparing import lowest_power, point_of
 from neurosar.reporting.figures import Figures
 from neurosar.reporting.fpga.figures import FpgaFigures
+from neurosar.reporting.task_views import metric_cell
+from neurosar.runs.task_metrics import metric
 from neurosar.support.text import typeset
 
 
@@ -25,21 +27,29 @@ def draw_comparison(reports: Sequence[Figures], figure: Figure) -> None:
     panels = figure.subplots(1, 3, sharey=True)
     drawing.named_rows(panels[0], [title(report) for report in reports])
     ranges = ("estimated energy, with its range", "estimated latency, with its range")
-    for axes, name in zip(panels, ("accuracy, with its 95% interval", *ranges), strict=True):
+    for axes, name in zip(panels, (_metric(reports, panels[0]), *ranges), strict=True):
         axes.set_title(name, loc="left", fontsize="medium")
-    rights = {}
-    for row, report in enumerate(reports):
-        if report.accuracy_interval:
-            rights[row] = report.headline_accuracy
-            panels[0].plot(report.accuracy_interval, [row, row], color=BLUE, linewidth=1)
-    panels[0].plot(list(rights.values()), list(rights), "o", color=BLUE, clip_on=False)
-    drawing.write_beside(panels[0], {row: f"{right:.1%}" for row, right in rights.items()})
-    panels[0].set_xlim(0, 1)
-    panels[0].xaxis.set_major_formatter(PercentFormatter(1))
     _totals(reports, "energy", panels[1])
     _totals(reports, "latency", panels[2])
     panels[1].set_xlabel(typeset(point_of(reports)))
     figure.set_size_inches(2 * WIDTH, figure.get_figheight() + 0.3)
+
+
+def _metric(reports: Sequence[Figures], axes: Axes) -> str:
+    """Draw the first run's leading metric for each run that it leads, and give the title."""
+    leading = {row: each.headline for row, each in enumerate(reports) if each.headline}
+    name = next(iter(leading.values()), ("accuracy",))[0]
+    values = {row: value for row, (its_name, value) in leading.items() if its_name == name}
+    for row in values:
+        if interval := reports[row].accuracy_interval:
+            axes.plot(interval, [row, row], color=BLUE, linewidth=1)
+    axes.plot(list(values.values()), list(values), "o", color=BLUE, clip_on=False)
+    drawing.write_beside(axes, {row: str(metric_cell(name, x)) for row, x in values.items()})
+    axes.set_xlim(min([0, *values.values()]), None if metric(name).is_error else 1)
+    if metric(name).unit == "%":
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    has_intervals = any(reports[row].accuracy_interval for row in values) or not values
+    return metric(name).heading + ", with its 95% interval" * has_intervals
 
 
 def _totals(reports: Sequence[Figures], total: Literal["energy", "latency"], axes: Axes) -> None:

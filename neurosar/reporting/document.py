@@ -49,7 +49,8 @@ def _brief(report: Figures, tables: dict[str, Table]) -> list[Table | str]:
         for item in report.energy_items
     )
     longest = [longest_layers(report)] if isinstance(report, FpgaFigures) else []
-    return [*longest, *(x for key, x in tables.items() if key in _IN_BRIEF), "\n".join(sources)]
+    keys = _IN_BRIEF if report.accuracy else (*_IN_BRIEF, "metrics", "iou")
+    return [*longest, *(x for key, x in tables.items() if key in keys), "\n".join(sources)]
 
 
 def _charts(reports: Sequence[Figures]) -> dict[str, Draw]:

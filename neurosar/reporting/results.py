@@ -50,6 +50,14 @@ class Report(SpikingFigures, Documented):
         static_power: The watts that flow whether or not there is work.
         port_time: The seconds that an inference takes on the busier direction of the port, or
             None if the port is left out.
+        task: "classes", "regression" or "map", or None if the run has no predictions.
+        readout: What the output means, in words.
+        is_per_step: Whether each step has an answer of its own.
+        metrics: The task's metrics by name, such as "accuracy", "top5", "r2", "rmse" and "iou",
+            and those that were given to `report`. It is empty without labels.
+        original_metrics: The same for the float model on the same input, if it was run.
+        agreement: Unless each sample has one class, the same with the float model's answers in
+            place of the labels.
         classes: The names of the classes, if the data has them.
         accuracy: The scores `after` conversion and `before` it, each with its `accuracy`,
             `precision`, `recall` and `f1`, and the `majority_baseline`.
@@ -75,6 +83,10 @@ class Report(SpikingFigures, Documented):
         pipeline_depth: The steps by which the output runs behind the input.
         mismatch: On a target with mismatch, how the accuracy spreads over the draws of it.
         shown_chip: On such a target, the draw that all other figures are from.
+        has_own_readout: Whether the readout is other than the largest sum or last value.
+        ties: The share of answers for which several classes have the best score.
+        traces: For a regression, the first true and predicted values of up to four outputs.
+        overlaps: For a map, each class's share of the labels and its IoU.
         against_steps: The accuracy and the energy of inferences cut short at each number of steps.
         early_stop: The same for inferences that stop once a class leads, for each margin.
         layers: The spikes, synaptic operations and neuron updates of each layer.

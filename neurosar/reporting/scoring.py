@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from neurosar.errors import NeurosarError
-from neurosar.network.readout import NO_CLASS
+from neurosar.network.readout import NO_CLASS, Readout
 from neurosar.runs.answers import has_mismatch, kept_share
 from neurosar.runs.metrics import Accuracy, confusion
 from neurosar.runs.run import Run
@@ -53,6 +53,7 @@ def scored(run: Run, own: OwnMetrics | None) -> dict[str, Any]:
         "readout": readout.described(),
         "is_per_step": readout.is_per_step,
     }
+    found["has_own_readout"] = readout != Readout(readout.usual)
     if run.labels is None and before is None and readout.task != "regression":
         return found
     answers, labels = run.predictions, None if has_mismatch(run.findings) else run.labels
@@ -71,6 +72,9 @@ def scored(run: Run, own: OwnMetrics | None) -> dict[str, Any]:
         found["agreement"] = metrics_of(readout, before, answers, lengths)
     if readout.task == "regression":
         return found | {"traces": _traces(run, true, after, earlier)}
+    if readout.task == "classes" and not readout.is_decided:
+        scores = readout.rows(readout.scores(run.values), lengths)
+        found["ties"] = float(((scores == scores.max(1, keepdims=True)).sum(1) > 1).mean())
     if earlier is not None:
         found["same_predictions"] = kept_share(earlier.ravel(), after.ravel(), run.values)
     if true is None:

@@ -1,6 +1,6 @@
 """The words and tables of a report of either kind, which every format shows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from neurosar.documents.document import Answer
 from neurosar.documents.tables import Cell, Table, cell, cells
@@ -11,6 +11,7 @@ from neurosar.reporting.fpga import answers as fpga_answers
 from neurosar.reporting.fpga import tables as fpga_tables
 from neurosar.reporting.spiking import answers as spiking_answers
 from neurosar.reporting.spiking import tables as spiking_tables
+from neurosar.reporting.task_views import leading
 
 _ANSWERS = {"spiking": spiking_answers, "fpga": fpga_answers}
 _TABLES = {"spiking": spiking_tables, "fpga": fpga_tables}
@@ -39,7 +40,8 @@ def summary(report: Figures) -> Table:
 
 def compared(reports: Sequence[Figures]) -> list[Table]:
     """Give a table with a row for each run, and one of which run takes the least power."""
-    rows = list(map(_row, reports))
+    metrics = dict.fromkeys((name for report in reports for name in leading(report)), "")
+    rows = [_row(report, metrics) for report in reports]
     header = ["run", *(name for name in list(rows[0])[1:] if any(row[name] for row in rows))]
     title = f"Estimated for one inference, {point_of(reports)}"
     found = [Table("comparison", title, header, [[row[name] for name in header] for row in rows])]
@@ -52,7 +54,7 @@ def compared(reports: Sequence[Figures]) -> list[Table]:
     return found
 
 
-def _row(report: Figures) -> dict[str, Cell]:
+def _row(report: Figures, metrics: Mapping[str, Cell]) -> dict[str, Cell]:
     bits, mapping = _TABLES[report.kind].setup(report)
     energy, deadlines = cell(report.energy, "J"), report.deadlines
     if report.is_partial or report.keeps_up is False:
@@ -65,6 +67,8 @@ def _row(report: Figures) -> dict[str, Cell]:
         "mapping": mapping,
         "accuracy": cell(report.headline_accuracy, "%"),
         "95% interval": accuracy_interval(report) if report.accuracy_interval else "",
+        **metrics,
+        **leading(report),
         "energy": energy,
         "dynamic": cell(None if report.is_partial else report.dynamic_energy, "J"),
         "static": cell(report.static_energy, "J"),

@@ -39,6 +39,10 @@ def metric(name: str) -> Metric:
     return _KNOWN.get(name, Metric(name))
 
 
+def is_built_in(name: str) -> bool:
+    return name in _KNOWN
+
+
 def main_metric(metrics: Mapping[str, float]) -> str | None:
     """The name of the metric that leads a report."""
     leading = (name for name in ("iou", "accuracy", "r2", "rmse") if name in metrics)
@@ -120,8 +124,6 @@ def check_own_metrics(own: object) -> None:
         raise NeurosarError(
             "metrics takes a dict from a name to a function of the labels and the predictions."
         )
-    if taken := [name for name, _ in pairs if name in _KNOWN]:
-        raise NeurosarError(f"The metric '{taken[0]}' is built in. Give yours another name.")
 
 
 def _own(name: str, function: Callable[..., Any], labels: np.ndarray, answers: np.ndarray) -> float:

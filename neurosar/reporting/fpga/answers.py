@@ -6,6 +6,7 @@ from neurosar.reporting import answers as shared
 from neurosar.reporting.answers import MISMATCHED, Words, counted
 from neurosar.reporting.fpga.figures import FpgaFigures
 from neurosar.reporting.fpga.layers import TRANSFERS
+from neurosar.reporting.task_views import own_metrics
 from neurosar.runs.answers import has_mismatch
 from neurosar.support.text import si
 
@@ -42,6 +43,7 @@ def _accuracy(report: FpgaFigures) -> Words:
         short = f"{accuracy.after.accuracy:.1%}"
         details[0] += f" In float: {accuracy.before.accuracy:.1%}." if accuracy.before else ""
         details[0] += f" Always the commonest class: {accuracy.majority_baseline:.1%}."
+    details += own_metrics(report)
     against = []
     if report.same_predictions is not None:
         against.append(f"{report.same_predictions:.1%} of the predictions are those of float.")

@@ -9,6 +9,7 @@ from neurosar.errors import some_names
 from neurosar.fpga.design import Plan
 from neurosar.fpga.schedule.counts import StageCounts
 from neurosar.reporting import tables as shared
+from neurosar.reporting import task_views
 from neurosar.reporting.fpga.checks import RANGE
 from neurosar.reporting.fpga.figures import FpgaFigures
 from neurosar.reporting.fpga.layers import FLOWS, LayerFigures
@@ -35,6 +36,7 @@ def summary(report: FpgaFigures) -> dict[str, Cell]:
         "RAM blocks": cell(report.ram_blocks),
         "cycles of a batch": cell(report.cycles),
         "accuracy": cell(report.headline_accuracy, "%"),
+        **task_views.leading(report),
         "in float": shared.float_accuracy(report),
         "same answers as float": cell(report.same_predictions, "%"),
         "overflows": cell(report.overflows),
@@ -53,6 +55,7 @@ def setup(report: FpgaFigures) -> tuple[str, str]:
 def tables(report: FpgaFigures) -> list[Table]:
     return [
         *shared.accuracy_table(report, "float", "fixed point"),
+        task_views.metrics_table(report, "float", "fixed point"),
         shared.confusion_table(report),
         _overflows(report),
         shared.components_table(report),

@@ -2,6 +2,7 @@
 
 from neurosar.network.host_work import SLIGHT
 from neurosar.reporting import answers as shared
+from neurosar.reporting import task_views
 from neurosar.reporting.answers import MISMATCHED, Words, counted
 from neurosar.reporting.spiking.figures import SpikingFigures
 from neurosar.runs.answers import has_mismatch
@@ -38,6 +39,8 @@ def _fit(report: SpikingFigures) -> Words:
 
 
 def _accuracy(report: SpikingFigures) -> Words:
+    if report.task in ("regression", "map"):
+        return task_views.how_right(report)
     details, accuracy, chips = shared.confidence(report), report.accuracy, report.mismatch
     short = f"{accuracy.after.accuracy:.1%}" if accuracy else "No labels"
     if has_mismatch(report.findings):
@@ -49,7 +52,10 @@ def _accuracy(report: SpikingFigures) -> Words:
             f"{over.highest:.1%}. On {report.shown_chip}: {short}."
         )
         short = f"{over.mean:.1%} +- {100 * over.deviation:.1f}"
-    elif chips:
+    elif chips and (spread := chips.metrics.get("accuracy")):
+        details.append(f"The mean of {chips.chips:,} mismatched chips. On {report.shown_chip}: {short}.")
+        short = f"{spread.mean:.1%}"
+    elif chips and chips.agreement:
         details.append(
             f"{chips.chips:,} mismatched chips keep {chips.agreement.mean:.1%} of the answers."
         )
@@ -60,7 +66,8 @@ def _accuracy(report: SpikingFigures) -> Words:
         details.append(
             f"{report.same_predictions:.1%} of the predictions are the same as before conversion."
         )
-    return short, details or ["Without them there is no accuracy."]
+    details = details or ["Without them there is no accuracy."]
+    return short, details + task_views.beside_accuracy(report)
 
 
 def _speed(report: SpikingFigures) -> Words:

@@ -64,6 +64,8 @@ class SpikingFigures(Figures):
 
     mismatch: OverChips | None
     shown_chip: str | None
+    has_own_readout: bool = False
+    ties: float | None = None
     traces: tuple[OutputTrace, ...] = ()
     overlaps: tuple[ClassOverlap, ...] = ()
     against_steps: tuple[AfterSteps, ...]
@@ -82,6 +84,7 @@ class SpikingFigures(Figures):
     def headline_accuracy(self) -> float | None:
         """The accuracy on the hardware. With mismatch it is the mean over the chips."""
         chips = self.mismatch and self.mismatch.accuracy
+        chips = chips or (self.accuracy and self.mismatch and self.mismatch.metrics.get("accuracy"))
         return chips.mean if chips else super().headline_accuracy
 
     @property

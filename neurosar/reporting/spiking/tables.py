@@ -6,6 +6,7 @@ from dataclasses import astuple
 from neurosar.documents.tables import Cell, Table, cell, cells
 from neurosar.errors import some_names
 from neurosar.reporting import tables as shared
+from neurosar.reporting import task_views
 from neurosar.reporting.answers import counted
 from neurosar.reporting.mesh import MeshLoad
 from neurosar.reporting.spiking.figures import SpikingFigures
@@ -26,6 +27,8 @@ def summary(report: SpikingFigures) -> dict[str, Cell]:
         "cores": cell(report.cores),
         "chips": cell(report.chips),
         "accuracy": cell(report.headline_accuracy, "%"),
+        **task_views.leading(report),
+        "readout": (report.readout or "") * report.has_own_readout,
         "deviation over chips": cell(chips.deviation if chips else None, "%"),
         "accuracy of one chip": cell(accuracy.after.accuracy if chips and accuracy else None, "%"),
         "which chip": report.shown_chip or "",
@@ -68,6 +71,7 @@ def _spreads(key: str, title: str, spreads: dict[str, Spread | None], unit: str)
 def _accuracy(report: SpikingFigures) -> Iterator[Table]:
     after = f"on {report.shown_chip}" if report.shown_chip else "after conversion"
     yield from shared.accuracy_table(report, "before conversion", after)
+    yield from task_views.task_tables(report, after)
     if chips := report.mismatch:
         spreads = {"accuracy": chips.accuracy, "same answers": chips.agreement}
         yield _spreads("mismatch", f"Over {chips.chips:,} mismatched chips", spreads, "%")
