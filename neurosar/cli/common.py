@@ -25,6 +25,13 @@ Key = Annotated[str | None, typer.Option(help="Which weights, if the checkpoint 
 Part = Annotated[
     str | None, typer.Option(help="The part of prepared data: test (default), train or all.")
 ]
+Readout = Annotated[
+    str | None,
+    typer.Option(
+        help="What the output means: count, population, first-spike, max, last, each-step, "
+        "regression or map."
+    ),
+]
 Dt = Annotated[float | None, typer.Option(help="The length of a step in seconds, for NIR.")]
 
 

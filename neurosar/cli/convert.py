@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Option
 
 import neurosar
-from neurosar.cli.common import Arguments, AsJson, Readout, Dt, Key, passed_on, show, working
+from neurosar.cli.common import Arguments, AsJson, Dt, Key, Readout, passed_on, show, working
 from neurosar.errors import NeurosarError
 from neurosar.findings import plain_notes
 from neurosar.models.catalogue import literal

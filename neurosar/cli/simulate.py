@@ -7,7 +7,7 @@ from typer import Argument, Context, Option
 
 import neurosar
 from neurosar.cli import image_files
-from neurosar.cli.common import AsJson, Readout, Part, Scheduler, passed_on, show, working
+from neurosar.cli.common import AsJson, Part, Readout, Scheduler, passed_on, show, working
 from neurosar.findings import plain_notes
 from neurosar.support.overwriting import check_output
 from neurosar.support.text import bullets, paragraphs, si

@@ -146,8 +146,8 @@ def _of_words(outlet: Outlet, words: str) -> Readout:
             f"The readout '{words}' needs an output for each step, but the model reduces its "
             "steps itself. Return the steps from forward."
         )
-    if outlet.is_read_out:  # the model has chosen, and a first spike's sign is its own too
-        over = None
+    if outlet.is_read_out or (over == "first-spike" and own.least_wins):
+        over = None  # the model has done it
     elif (over == "max" or "voltage" in asked) and outlet.is_spikes:
         raise NeurosarError(
             f"The readout '{words}' needs voltages, but the output is spikes. Return the voltage "

@@ -84,7 +84,9 @@ def metrics_table(report: Figures, before: str, after: str) -> Table:
         if not (report.accuracy and name in _OF_CLASSES)
     ]
     title = {"regression": "Metrics, averaged over the outputs", "map": "Metrics of the map"}
-    return Table("metrics", title.get(report.task or "", "More metrics"), ["metric", *columns], rows)
+    return Table(
+        "metrics", title.get(report.task or "", "More metrics"), ["metric", *columns], rows
+    )
 
 
 def task_tables(report: SpikingFigures, after: str) -> Iterator[Table]:

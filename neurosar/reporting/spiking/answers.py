@@ -53,7 +53,9 @@ def _accuracy(report: SpikingFigures) -> Words:
         )
         short = f"{over.mean:.1%} +- {100 * over.deviation:.1f}"
     elif chips and (spread := chips.metrics.get("accuracy")):
-        details.append(f"The mean of {chips.chips:,} mismatched chips. On {report.shown_chip}: {short}.")
+        details.append(
+            f"The mean of {chips.chips:,} mismatched chips. On {report.shown_chip}: {short}."
+        )
         short = f"{spread.mean:.1%}"
     elif chips and chips.agreement:
         details.append(

@@ -1,0 +1,117 @@
+"""A report's metrics are scikit-learn's, and it shows only what applies to its task."""
+
+import json
+
+import numpy as np
+import pytest
+from sklearn import metrics as sk
+from task_models import OUTPUTS, SAMPLES, SPIKES, STEPS, Decoder, converted
+
+import neurosar
+from neurosar import NeurosarError, report, simulate
+
+
+def noisy_targets():
+    result = converted("volts")[1]
+    return result + np.random.default_rng(0).normal(0, 0.1, result.shape)
+
+
+def regression():
+    network = converted("volts", "loihi2")[0]
+    return simulate(network, SPIKES, labels=noisy_targets(), readout="regression")
+
+
+def test_a_regression_s_metrics():
+    run, true = regression(), noisy_targets().reshape(-1, OUTPUTS)
+    found = report(run, metrics={"median": sk.median_absolute_error})
+    pairs = (found.metrics, run.result), (found.original_metrics, converted("volts")[1])
+    for metrics, result in pairs:
+        given = true, result.reshape(-1, OUTPUTS)
+        wanted = {
+            "r2": sk.r2_score(*given),
+            "rmse": sk.root_mean_squared_error(*given),
+            "mae": sk.mean_absolute_error(*given),
+            "mse": sk.mean_squared_error(*given),
+            "median": sk.median_absolute_error(*given),
+        }
+        assert metrics == pytest.approx(wanted, rel=1e-4)
+    assert found.metrics != found.original_metrics
+    assert (found.accuracy, found.confusion, found.same_predictions) == (None, None, None)
+    with pytest.raises(NeurosarError, match="no class leads"):
+        report(run, stop_margins=1)
+    with pytest.raises(NeurosarError, match="must give one number"):
+        report(run, metrics={"errors": np.subtract})
+
+
+@pytest.mark.slow
+def test_a_regression_is_shown_without_classes(tmp_path):
+    found = report(regression())
+    for suffix in ("html", "csv", "tex", "txt"):
+        found.save(tmp_path / f"r.{suffix}")
+        text = (tmp_path / f"r.{suffix}").read_text()
+        assert "RMSE" in text
+        assert not [x for x in ("true class", "commonest", "class leads", "majority") if x in text]
+    assert 'data-chart="traces"' in (tmp_path / "r.html").read_text()
+    both = report({"a": regression(), "b": regression()})
+    assert f"{found.metrics['r2']:.3f}" in str(both)
+    both.save(tmp_path / "both.svg")
+    assert ">R2<" in (tmp_path / "both.svg").read_text()
+
+
+def test_targets_that_never_change_have_no_r2(tmp_path):
+    (network, result), targets = converted("volts"), noisy_targets()
+    targets[..., 0] = 0.1
+    found = report(simulate(network, SPIKES, labels=targets, readout="regression"))
+    given = (each.reshape(-1, OUTPUTS)[:, 1:] for each in (targets, result))
+    assert found.metrics["r2"] == pytest.approx(sk.r2_score(*given), rel=1e-4)
+    assert "constant-target" in [finding.code for finding in found.findings]
+
+    found = report(simulate(network, SPIKES, labels=targets * 0, readout="regression"))
+    assert found.headline[0] == "rmse"
+    found.save(tmp_path / "r.json")
+    assert json.loads((tmp_path / "r.json").read_text())["runs"][0]["metrics"]["r2"] is None
+
+
+def test_top_k():
+    network, result = converted("last")
+    labels = np.random.default_rng(0).integers(0, OUTPUTS, SAMPLES)
+    found = report(simulate(network, SPIKES, labels=labels))
+    assert found.metrics["accuracy"] == found.accuracy.after.accuracy
+    for k in (2, 3, 5):
+        wanted = sk.top_k_accuracy_score(labels, result, k=k, labels=range(OUTPUTS))
+        assert found.metrics[f"top{k}"] == found.original_metrics[f"top{k}"] == wanted
+
+
+def test_a_class_for_each_step():
+    network, result = converted("volts")
+    labels = np.random.default_rng(0).integers(-1, OUTPUTS, (STEPS, SAMPLES))
+    found = report(simulate(network, SPIKES, labels=labels))
+    given = labels[labels >= 0], result.argmax(2)[labels >= 0]
+    assert found.metrics["accuracy"] == sk.accuracy_score(*given)
+    assert found.confusion == tuple(map(tuple, sk.confusion_matrix(*given)))
+    assert (found.accuracy_interval, found.early_stop) == (None, ())
+
+
+@pytest.mark.parametrize(("words", "ignored"), [(None, 255), ("segmentation ignore=0", 0)])
+def test_a_map_s_iou(words, ignored):
+    network, result = converted("map")
+    labels = np.random.default_rng(0).integers(0, 3, (SAMPLES, 1, 2))
+    labels[:3] = ignored
+    found = report(simulate(network, SPIKES, labels=labels, readout=words))
+    given = labels[labels != ignored], result.sum(0).argmax(1)[labels != ignored]
+    assert found.metrics["iou"] == pytest.approx(sk.jaccard_score(*given, average="macro"))
+    ious = [each.iou for each in found.overlaps if not np.isnan(each.iou)]
+    assert ious == pytest.approx(sk.jaccard_score(*given, average=None))
+    assert "IoU by class" in str(found)
+    assert found.confusion is None
+
+
+def test_conversion_measures_a_regression_by_its_r2():
+    network = neurosar.convert(
+        Decoder("volts"), SPIKES, data=SPIKES, readout="regression", weight_bits=2, mapping="none"
+    )
+    given = converted("volts")[1], simulate(network, SPIKES).result
+    r2 = sk.r2_score(*(each.reshape(-1, OUTPUTS) for each in given))
+    [finding] = [each for each in network.findings if each.code == "precision"]
+    assert f"R2 against the float model is {r2:.3f}" in finding
+    assert "predictions" not in finding
