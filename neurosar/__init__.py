@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from neurosar.compiler.conversion import convert
     from neurosar.compiler.remapping import remap
     from neurosar.data.dataset import Dataset
+    from neurosar.data.events import Events
     from neurosar.data.poisson import poisson
     from neurosar.exporters.exporting import export
     from neurosar.lava import to_lava
@@ -37,6 +38,7 @@ __all__ = [
     "Comparison",
     "Dataset",
     "DoesNotFitError",
+    "Events",
     "Finding",
     "FpgaReport",
     "Network",
@@ -71,6 +73,7 @@ _HOMES = {
     "Calibration": "calibrating.result",
     "Comparison": "reporting.results",
     "Dataset": "data.dataset",
+    "Events": "data.events",
     "FpgaReport": "reporting.results",
     "Network": "network.graph",
     "Report": "reporting.results",

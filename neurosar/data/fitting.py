@@ -92,6 +92,8 @@ def _as_steps(
     notes: list[str] = []
     if node and are_counts and node.shape == (math.prod(kept.step_shape),):
         kept = replace(kept, step_shape=node.shape)
+    if are_counts and kept.dtype == np.uint8 and kept.bounds is not None:
+        kept = replace(kept, dtype=np.dtype(np.float32))  # they are no pixels
     values = kept.values
     if node and node.spiking and are_counts and values is not None and values.max() > 1:
         events, bins = int(values.sum(dtype=np.float64)), int(np.count_nonzero(values))

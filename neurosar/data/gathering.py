@@ -190,7 +190,9 @@ def _with_lengths(dataset: Dataset, shapes: Shapes, reading: Reading, options: E
         samples = (tuple(each[:length] for each in inputs) for inputs, length in pairs)
     whole = Reading(step_time=step_time)
     found = _read(((inputs,) for inputs in samples), Origin(), shapes, whole, options)
-    own = {key: getattr(dataset, key) for key in ("labels", "classes", "name", "synthetic", "leaky")}
+    own = {
+        key: getattr(dataset, key) for key in ("labels", "classes", "name", "synthetic", "leaky")
+    }
     notes = *dataset.notes, *found.notes
     return replace(found, **own, notes=notes, may_be_images=False, has_firm_classes=True)
 

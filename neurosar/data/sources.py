@@ -1,16 +1,23 @@
 """Checking whatever the user passes as input against a network, and making a feed of it."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from neurosar.data.dataset import Dataset, as_array, check_seed, checked_pixels, slices, unit_range
 from neurosar.data.feed import Batch, Feed
-from neurosar.data.files import InMemory, open_dataset
+from neurosar.data.files import InMemory
+from neurosar.data.fitting import Gathered, fits, fitted
+from neurosar.data.gathering import Reading, gathered
+from neurosar.data.kept import Kept
 from neurosar.data.matching import notes_on
 from neurosar.data.meaning import as_values, require_known_coding, require_known_tokens, time_first
 from neurosar.data.poisson import draw_spikes
+from neurosar.data.sparse import SparseSteps
 from neurosar.data.targets import labelled
 from neurosar.errors import NeurosarError
 from neurosar.findings import Finding
@@ -22,12 +29,11 @@ from neurosar.network.validate import check_steps
 from neurosar.support.named import picked
 
 
-def opened(
-    network: Network, given: str | Path | InMemory, part: str | None, usual_part: str
-) -> Dataset | InMemory:
-    """Open a path as a Dataset for this network. Other input is passed through."""
+def opened(network: Network, given: object, part: str | None, usual_part: str, **how: Any) -> Any:
+    """Open or read data for this network. `how` has members of `Reading`."""
     shapes = {node.name: node.shape for node in network.model_inputs}
-    return open_dataset(given, shapes, part, usual_part)
+    usual = {"usual_steps": network.steps, "usual_step_time": network.step_time}
+    return gathered(given, shapes, Reading(part=part, usual_part=usual_part, **usual | how))
 
 
 def make_feed(
@@ -40,28 +46,40 @@ def make_feed(
     seed: int = 0,
     part: str | None = None,
     batch_first: bool | None = None,
+    step_time: float | None = None,
+    limit: int | None = None,
 ) -> Feed:
-    """Check arrays, a Dataset or a file against a network. The arguments are `simulate`'s."""
+    """Check any data against a network. The arguments are `simulate`'s."""
     if steps is not None:
         check_steps(steps)
     check_seed(seed)
-    given, classes = opened(network, given, part, "test"), None
+    is_one_each = getattr(labels, "ndim", 1) == 1  # other labels may have their steps first
+    how = {"steps": steps, "step_time": step_time, "batch_first": batch_first}
+    given = opened(network, given, part, "test", **how, limit=limit if is_one_each else None)
+    classes = None
     notes: tuple[str, ...] = ()
     samples_first = True if labels is None else None if batch_first else False
+    if isinstance(given, Gathered):
+        if labels is not None:
+            is_cut = is_one_each and given.arrays[0].shape[0] == limit
+            labels, samples_first = labels[:limit] if is_cut else labels, None  # type: ignore[index]
+        given, steps = _suited(network, given, steps)
+    elif isinstance(given, Dataset) and batch_first is False:
+        raise NeurosarError("A Dataset or a file has its samples first. Leave out batch_first.")
     if isinstance(given, Dataset):
-        if batch_first is False:
-            raise NeurosarError("A Dataset or a file has its samples first. Leave out batch_first.")
+        step_time = given.step_time or step_time
         notes = notes_on(given, network.preprocessing)
         feed = _from_dataset(network, given, steps, seed)
         labels, classes = given.labels if labels is None else labels, given.class_names
     else:
         feed = _from_arrays(network, given, steps, batch_first)
-    if network.signature.tokens:
+    if network.signature.tokens and feed.pick is None:
         read = feed.read
         feed = replace(
             feed, read=lambda size: (require_known_tokens(network, each) for each in read(size))
         )
-    if network.steps not in (None, feed.steps) and not network.signature.is_per_frame:
+    is_usual = network.steps in (None, feed.steps) or feed.lengths is not None
+    if not (is_usual or network.signature.is_per_frame):
         notes += (
             f"This run has {feed.samples} samples of {feed.steps} steps; the network was "
             f"converted with {network.steps} steps.",
@@ -73,8 +91,58 @@ def make_feed(
             "with an example or data that long."
         )
         notes += (Finding("unchecked-length", text),)
-    feed = replace(feed, notes=notes)
+    feed = replace(feed, notes=notes, step_time=step_time or network.step_time)
     return labelled(outlet_of(network), feed, labels, classes, readout, samples_first)
+
+
+def _suited(network: Network, given: Gathered, steps: int | None) -> tuple[Dataset, int | None]:
+    """Recordings are cut or padded for a model that holds for one number of steps only."""
+    if given.has_events and (network.fixed_steps or network.signature.has_own_steps):
+        steps = steps or network.steps
+    dataset = fitted(given, network.model_inputs, steps, network.steps)
+    is_stale = len(dataset.classes or ()) != math.prod(network.output_shape) and not network.classes
+    return replace(
+        dataset, classes=None
+    ) if is_stale and not given.has_firm_classes else dataset, steps
+
+
+def _from_kept(network: Network, dataset: Dataset, steps: int) -> Feed:
+    """Make a feed whose samples can be picked in any order, and whose events stay sparse."""
+    columns: Sequence[Any] = dataset.arrays
+    samples, lengths = len(columns[0]), columns[0].unequal_lengths
+    if lengths is not None and (network.fixed_steps or network.signature.has_own_steps):
+        raise NeurosarError(
+            f"The samples have {lengths.min():,} to {lengths.max():,} steps, but this network "
+            f"holds for {network.steps} only. To cut or pad them, pass steps={network.steps}."
+        )
+
+    def pick(rows: np.ndarray, steps: int) -> Batch:
+        batch: list[Any] = []
+        for node, kept in zip(network.model_inputs, columns, strict=True):
+            array = replace(kept, step_shape=node.shape).pick(rows, steps)
+            if not node.spiking:
+                is_plain = isinstance(array, SparseSteps) and kept.dtype != np.uint8
+                meaning = network.signature.meanings.get(node.name)
+                array = (
+                    array
+                    if is_plain
+                    else as_values(node, meaning, np.asarray(array, kept.dtype), False)
+                )
+            batch.append(array)
+        if network.signature.tokens:
+            batch = [np.array(array) for array in batch]
+            for row, length in enumerate(columns[0].lengths[rows]):
+                for array in batch:  # a zero may be no token
+                    array[length:, row] = array[0, row]
+            require_known_tokens(network, batch)
+        return batch
+
+    def read(size: int) -> Iterator[Batch]:
+        for first in range(0, samples, size):
+            yield pick(np.arange(first, min(first + size, samples)), steps)
+
+    about = {"origin": dataset.name, "synthetic": dataset.synthetic}
+    return Feed(samples, steps, read, lengths=lengths, pick=pick, **about)  # type: ignore[arg-type]
 
 
 def _from_arrays(
@@ -112,7 +180,12 @@ def _from_dataset(network: Network, dataset: Dataset, steps: int | None, seed: i
         leading = ["samples"] if are_images else ["samples", "steps"]
         _check_shape(node, tuple(array.shape), leading, dataset.name, reshaped=True)
     samples = _samples([array.shape[0] for _, array in paired])
+    is_kept = isinstance(paired[0][1], Kept) and not are_images
+    if is_kept and dataset.lengths is not None:
+        return _from_kept(network, dataset, paired[0][1].shape[1])
     count = _steps(network, [] if are_images else [array.shape[1] for _, array in paired], steps)
+    if is_kept:
+        return _from_kept(network, dataset, count)
     seems_swapped = count != network.steps == samples and not network.signature.is_per_frame
     if not are_images and steps is None and seems_swapped:
         raise NeurosarError(
@@ -178,14 +251,7 @@ def _check_shape(
 ) -> None:
     """With `reshaped`, a lone channel may be left out, and images may feed a flat input."""
     sample = shape[len(leading) :]
-    if reshaped and sample:
-        sides, wanted_sides = (
-            [side for side in each if side != 1] for each in (sample, node.shape)
-        )
-        # With a third side there could be channels, whose place in a flat input is a guess.
-        if sides == wanted_sides or (len(sides) == 2 and node.shape == (sides[0] * sides[1],)):
-            return
-    if sample != node.shape:
+    if sample != node.shape and not (reshaped and sample and fits(sample, node.shape)):
         wanted = ", ".join([*leading, *map(str, node.shape)])
         raise NeurosarError(f"'{node.name}' takes [{wanted}], but {what} has shape {list(shape)}.")
 

@@ -91,6 +91,8 @@ class Network:
     front: tuple[Node, ...] = ()
     steps: int | None = None
     """The number of steps it was converted with, which is the default for simulation."""
+    step_time: float | None = None
+    """The seconds in a step, if it was converted with them, which is the default for simulation."""
     fixed_steps: bool = False
     """Whether it computes the model's function for that number of steps only."""
     readout: Readout = field(default_factory=Readout)
@@ -254,6 +256,7 @@ class Network:
             "output": self.output,
             "front": [node.to_content() for node in self.front],
             "steps": self.steps,
+            "step_time": self.step_time,
             "fixed_steps": self.fixed_steps,
             "readout": self.readout.to_content(),
             "signature": self.signature.to_content(),
@@ -281,6 +284,7 @@ class Network:
             output=content["output"],
             front=tuple(node_from(**entry) for entry in content.get("front", ())),
             steps=content["steps"],
+            step_time=content.get("step_time"),
             fixed_steps=content["fixed_steps"],
             readout=content["readout"],
             signature=signature,
