@@ -2,32 +2,25 @@
 
 import io
 from contextlib import redirect_stdout
-from typing import Any
 
 import numpy as np
-from lava.magma.core.process.ports.ports import AbstractPort
 from lava.magma.core.process.process import AbstractProcess
-from lava.proc.conv.process import Conv as ConvProcess
-from lava.proc.dense.process import DelayDense, Dense
-from lava.proc.lif.process import LIFReset
 from lava.proc.sdn.process import ActivationMode, Delta, Sigma, SigmaDelta
-from lava.proc.sparse.process import DelaySparse, Sparse
-from scipy.sparse import csr_matrix
 
 from neurosar.lava.chain import Chain, Matrices
-from neurosar.lava.graph import Custom, Graph, Weights
+from neurosar.lava.graph import Custom, Graph
 from neurosar.lava.netx_file import load_arguments, write_chain
 from neurosar.lava.order import to_port
+from neurosar.lava.parts import neuron_part, synapse_part
 from neurosar.lava.processes.eraser import Eraser
 from neurosar.lava.processes.keeper import Keeper
 from neurosar.lava.processes.network import LavaNetwork
 from neurosar.lava.processes.neurons import ProgrammedNeurons
 from neurosar.lava.processes.synapses import ExactSynapses
 from neurosar.lava.sigma_delta import StockSigmaDelta
-from neurosar.lava.weights import Entries
-from neurosar.lava.wiring import LavaStage, Link
-from neurosar.network.lif import IntegerLIF
-from neurosar.network.nodes import DECAY_ONE, INPUT_SHIFT, Conv, Shape
+from neurosar.lava.takeaway.stock_graph import join, make
+from neurosar.lava.wiring import LavaStage
+from neurosar.network.nodes import Conv, Shape
 from neurosar.network.sigma_delta import IntegerSigmaDelta
 
 
@@ -74,21 +67,18 @@ def _by_hand(graph: Graph, steps: int, may_raise: bool) -> LavaNetwork:
         if isinstance(node, IntegerSigmaDelta) and not isinstance(made, ProgrammedNeurons):
             process.states[node.name] = Keeper(made, node, steps, latency[stage], may_raise)
     for link, held in graph.synapses.items():
-        synapses = _synapses(link, held, graph.lag(link))
+        lag = graph.lag(link)
+        if isinstance(held, Custom):
+            synapses = ExactSynapses(link, lag)
+        else:
+            synapses = make(synapse_part(link, held, lag))
         sender = process.inp if link.source is wiring.input else neurons[link.source].s_out
-        _join(sender, synapses.s_in)
-        _join(synapses.a_out, neurons[link.target].a_in)
-        if link.longest_delay:
+        join(sender, synapses.s_in)
+        join(synapses.a_out, neurons[link.target].a_in)
+        if graph.leaks(link):
             buffer = synapses.a_buf if isinstance(held, Conv) else synapses.a_buff
             Eraser(buffer, steps, latency[link.source], latency[link.target])
     return process
-
-
-def _join(sender: AbstractPort, receiver: AbstractPort) -> None:
-    """Connect a map to a flat port, or the reverse, so that the flat one is in torch's order."""
-    if sender.shape != receiver.shape:
-        sender = sender.transpose().reshape(receiver.shape[::-1]).transpose()
-    sender.connect(receiver)
 
 
 def _neurons(graph: Graph, stage: LavaStage, steps: int) -> AbstractProcess:
@@ -98,18 +88,7 @@ def _neurons(graph: Graph, stage: LavaStage, steps: int) -> AbstractProcess:
     shape = stage.shape[::-1]
     if isinstance(node, IntegerSigmaDelta):
         return _sigma_delta(StockSigmaDelta(node), shape)
-    assert isinstance(node, IntegerLIF)
-    return LIFReset(
-        shape=shape,
-        du=DECAY_ONE - 1 - int(node.alpha.flat[0]),
-        dv=DECAY_ONE - int(node.beta.flat[0]),
-        vth=int(node.threshold.flat[0]),
-        bias_mant=to_port(stage.parameter("bias"), shape),
-        bias_exp=INPUT_SHIFT,
-        reset_interval=steps,
-        reset_offset=latency + 1,  # Lava counts steps from 1
-        name=node.name,
-    )
+    return make(neuron_part(graph, stage, steps))
 
 
 def _sigma_delta(stock: StockSigmaDelta, shape: Shape) -> AbstractProcess:
@@ -128,36 +107,3 @@ def _sigma_delta(stock: StockSigmaDelta, shape: Shape) -> AbstractProcess:
         return Delta(**common)
     mode = ActivationMode[node.activation.upper()]
     return SigmaDelta(bias=to_port(whole[1], shape), act_mode=mode, name=node.name, **common)
-
-
-def _synapses(link: Link, held: Conv | Weights | Custom, lag: int) -> AbstractProcess:
-    if isinstance(held, Custom):
-        return ExactSynapses(link, lag)
-    common: dict[str, Any] = {
-        "name": link.synapses.name,
-        "num_message_bits": link.source.message_bits,
-    }
-    if isinstance(held, Conv):
-        return ConvProcess(
-            weight=held.weight[:, :, ::-1, ::-1].transpose(0, 3, 2, 1),
-            input_shape=link.source.shape[::-1],
-            groups=held.groups,
-            **{key: getattr(held, key)[::-1] for key in ("stride", "padding", "dilation")},
-            **common,
-        )
-    # A stock synapse takes one step by itself, and its delays come on top.
-    by_row, by_column = link.output_delays + lag - 1, link.share.delays
-    delayed = lag + link.longest_delay > 1
-    common["weight_exp"] = held.exponent
-    if isinstance(held.mantissas, Entries):
-        where = held.mantissas.rows, held.mantissas.columns
-        shape = link.target.size, link.source.size
-        weights = csr_matrix((held.mantissas.values, where), shape)
-        if not delayed:
-            return Sparse(weights=weights, **common)
-        delays = csr_matrix((by_row[where[0]] + by_column[where[1]], where), shape)
-        return DelaySparse(weights=weights, delays=delays, **common)
-    if not delayed:
-        return Dense(weights=held.mantissas, **common)
-    delays = np.where(held.mantissas, by_row[:, None] + by_column, 0)
-    return DelayDense(weights=held.mantissas, delays=delays, **common)

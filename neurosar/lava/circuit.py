@@ -8,6 +8,7 @@ from neurosar.lava.sigma_delta import LARGEST_INPUT, StockSigmaDelta
 from neurosar.lava.wiring import LavaStage, LavaWiring, Link
 from neurosar.network.lif import IntegerLIF
 from neurosar.network.neurons import Neurons
+from neurosar.network.padding import TIMERS, interval_of, role_of
 from neurosar.network.sigma_delta import IntegerSigmaDelta
 from neurosar.network.walks import upstream
 
@@ -34,6 +35,20 @@ class Circuit:
         read = self.read_by([self.wiring.network.output])
         stages = [stage for stage in self.wiring.layers if read & stage.places.keys()]
         return max(stages or self.wiring.layers, key=self.latency.__getitem__)
+
+    def interval(self, steps: int) -> int:
+        """The Lava steps from the start of one sample to that of the next."""
+        return interval_of(self.wiring.network, steps)
+
+    def leaks(self, link: Link) -> bool:
+        """Whether a link's spikes can reach the next sample, unless something clears them."""
+        return bool(link.longest_delay) and not self.wiring.network.stock
+
+    def starts_low(self, stage: LavaStage) -> bool:
+        """Whether a stage starts in its lowest state, so that no bias fires it before its input."""
+        node, network = stage.neurons[0], self.wiring.network
+        has_timers = any(role_of(each) in TIMERS for each in network.populations)
+        return has_timers and not role_of(node) and bool((node.bias > 0).any())
 
     def read_by(self, names: Iterable[str]) -> set[str]:
         """Return these nodes and all that the host needs for them, back to the stages' members."""

@@ -9,6 +9,7 @@ from neurosar.lava.circuit import Circuit
 from neurosar.lava.wiring import LavaStage, LavaWiring, Link
 from neurosar.network.graph import Network
 from neurosar.network.nodes import Conv
+from neurosar.network.padding import TIMER_SHIFT, TIMERS, role_of
 from neurosar.network.pipeline import least_lags
 from neurosar.network.walks import upstream
 
@@ -36,7 +37,9 @@ class Graph(Circuit):
     def __init__(self, network: Network) -> None:
         wiring = LavaWiring(network)
         super().__init__(wiring, _latencies(wiring))
-        self.synapses = {link: _lowered(link, self.lag(link)) for link in wiring.links}
+        self.synapses = {
+            link: _lowered(link, self.lag(link), network.stock) for link in wiring.links
+        }
 
     def lag(self, link: Link) -> int:
         """The steps that a link must add to its own delays, to keep both of its ends in step."""
@@ -52,13 +55,14 @@ def _latencies(wiring: LavaWiring) -> dict[LavaStage, int]:
     return least_lags(wiring.stages, links, is_on_loop)
 
 
-def _lowered(link: Link, lag: int) -> Conv | Weights | Custom:
+def _lowered(link: Link, lag: int, is_stock: bool) -> Conv | Weights | Custom:
     shortest, longest = lag + link.shortest_delay, lag + link.longest_delay
     if shortest == 0:
         return Custom("Lava's synapses take a step each, which a loop through layers cannot spare")
     if longest - 1 > weights.MAX_DELAY:
         return Custom(f"Lava's synapses delay by at most {weights.MAX_DELAY} steps")
-    if longest == 1 and (conv := weights.kernel([link])):
+    conv = longest == 1 and weights.kernel([link])
+    if conv and (weights.dense_keeps(conv.weight) or not is_stock):
         return conv
 
     node, listed = link.synapses, None
@@ -80,5 +84,6 @@ def _lowered(link: Link, lag: int) -> Conv | Weights | Custom:
             if is_scaled and not weights.sum_fits(sums * 2.0**-exponent, [link], bits=32):
                 return Custom("Lava's 32-bit sum over real-valued input could wrap")
             held = replace(listed, values=mantissas) if listed else mantissas
-            return Weights(held, exponent - node.shift)
+            is_timer = role_of(link.source.members[0]) in TIMERS
+            return Weights(held, exponent - node.shift + TIMER_SHIFT * is_timer)
     return Custom("Lava's Dense and Sparse round weights that need more than 8 bits")

@@ -1,30 +1,51 @@
-"""Choosing between netx and the general graph, and saying whether stock processes are enough."""
+"""Choosing how Lava runs a network, and saying which of the real chip's rules that keeps."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 
-from neurosar.errors import NeurosarError, UnsupportedError, some_names
+from neurosar.errors import NeurosarError, UnsupportedError
 from neurosar.lava.chain import Chain
-from neurosar.lava.graph import Custom, Graph
+from neurosar.lava.graph import Graph
+from neurosar.lava.rules import PROCESSES, RULES, Rule
 from neurosar.network.graph import Network
 from neurosar.network.lif import LIF
+from neurosar.network.padding import interval_of
+from neurosar.passes.stock import exact_stock_form
 
-_STAYS = "Lava's sigma-delta neurons keep their state into the next sample"
-_LEAKS = "Lava's synapses carry delayed or recurrent spikes into the next sample"
+_WAY_OUT = "Convert with stock=True (--stock) for a network that keeps the chip's rules."
 
 
 def lower(network: Network) -> Chain | Graph:
     """Lay a network out for Lava: as a chain for netx if that is exact, or else as a graph."""
-    if all(isinstance(node, LIF) for node in network.populations):  # netx resets no others
+    is_lif = all(isinstance(node, LIF) for node in network.populations)  # netx resets no others
+    if is_lif and not network.stock:
         with suppress(UnsupportedError):
             return Chain(network)
     return Graph(network)
 
 
+def handed_over(network: Network) -> Chain | Graph:
+    """As `lower`, but built from stock parts if they alone give the same in the same steps."""
+    circuit = lower(network)
+    if PROCESSES.broken_by(circuit) and (built := exact_stock_form(network, provably=True)):
+        if not PROCESSES.broken_by(graph := Graph(built)):
+            return graph
+    return circuit
+
+
+def stock_graph(network: Network) -> Graph:
+    """The network as a graph of stock processes, or else an error that says what it lacks."""
+    graph = Graph(handed_over(network).wiring.network)
+    if needs := PROCESSES.broken_by(graph):
+        raise UnsupportedError(
+            f"The network needs more than Lava's stock processes: {' '.join(needs)} {_WAY_OUT}"
+        )
+    return graph
+
+
 def custom_needs(network: Network) -> list[str]:
     """Say why a network needs more than Lava's stock processes. This needs no Lava.
 
-    Only stock processes go to Intel's hardware compiler unchanged.
+    That is the first of the chip's rules. `broken_rules` checks all of them.
 
     Args:
         network: A network that was converted for a chip.
@@ -41,22 +62,61 @@ def custom_needs(network: Network) -> list[str]:
             print(reason)
         ```
     """
+    return _broken(network, (PROCESSES,))
+
+
+def broken_rules(network: Network) -> list[str]:
+    """Say which known rules of the real chip a network's Lava graph breaks. This needs no Lava.
+
+    Args:
+        network: A network that was converted for a chip.
+
+    Returns:
+        One sentence for each breach, with the layers that it concerns. Those of `custom_needs` come
+        first. The list is empty for a network from `stock=True`.
+
+    Example:
+        ```python
+        from neurosar.lava.stock import broken_rules
+
+        for reason in broken_rules(neurosar.load("net.h5")):
+            print(reason)
+        ```
+    """
+    return _broken(network, RULES)
+
+
+def _broken(network: Network, rules: tuple[Rule, ...]) -> list[str]:
     try:
-        circuit = lower(network)
+        circuit = handed_over(network)
+        return [sentence for rule in rules for sentence in rule.broken_by(circuit)]
     except NeurosarError as error:
         return [str(error)]
-    layers: dict[str, dict[str, None]] = {}
-    for reason, name in _reasons(circuit):
-        layers.setdefault(reason, {})[name] = None
-    return [f"{reason} ({some_names(list(names))})." for reason, names in layers.items()]
 
 
-def _reasons(circuit: Chain | Graph) -> Iterator[tuple[str, str]]:
-    for stage in circuit.wiring.layers:
-        for reason in circuit.beyond_stock(stage) or [_STAYS] * stage.is_graded:
-            yield reason, stage.neurons[0].name
-    for link in circuit.wiring.links:
-        if isinstance(circuit, Graph) and isinstance(held := circuit.synapses[link], Custom):
-            yield held.reason, link.name
-        if link.longest_delay:
-            yield _LEAKS, link.name
+def verdict(network: Network) -> list[str]:
+    """What can be said of a network and the real chip, in sentences for its user."""
+    if broken := broken_rules(network):
+        needs = custom_needs(network)
+        said = [f"Needs more than Lava's stock processes: {need}" for need in needs]
+        said += [f"Breaks a rule of the real chip: {each}" for each in broken[len(needs) :]]
+        return said + [_WAY_OUT] * all(isinstance(node, LIF) for node in network.populations)
+    said = [
+        f"Runs on Lava's stock processes only, and keeps the {len(RULES)} rules of the real chip "
+        "that neurosar knows. Neither Intel's compiler nor a chip has confirmed it."
+    ]
+    if network.steps is None and not network.stock:
+        said.append("On the chip, its number of steps must be a power of two.")
+    elif network.steps and (interval := interval_of(network, network.steps)) > network.steps:
+        said.append(f"On the chip, a sample's {network.steps} steps are padded to {interval}.")
+    return said
+
+
+def require_rules(network: Network) -> Network:
+    """Refuse a network from `stock=True` that still breaks a rule."""
+    if broken := broken_rules(network):
+        raise UnsupportedError(
+            f"stock=True cannot make this network keep the chip's rules: {' '.join(broken)} Change "
+            "these layers, or convert without stock=True for a graph with processes of our own."
+        )
+    return network

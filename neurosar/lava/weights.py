@@ -9,9 +9,9 @@ from neurosar.lava.wiring import Link
 from neurosar.network.nodes import Conv, chw
 from neurosar.network.validate import MAX_WEIGHT
 from neurosar.network.windows import patches, regroup, windows
+from neurosar.passes import stock_forms
 
-MAX_UNROLLED = 1 << 22
-"""The most weights that a convolution may become when it is written out synapse by synapse."""
+MAX_UNROLLED = stock_forms.MAX_UNROLLED
 MAX_DELAY = 62
 _INT8_MAX = 127
 

@@ -17,6 +17,7 @@ from neurosar.network.graph import Network
 from neurosar.network.layers import synapses_of
 from neurosar.network.lif import IntegerLIF
 from neurosar.network.neurons import Neurons
+from neurosar.network.padding import TIMERS, role_of
 from neurosar.network.program import Program
 from neurosar.network.programmed import IntegerProgrammed
 from neurosar.network.walks import upstream
@@ -201,7 +202,10 @@ class LavaWiring:
         return shares
 
     def _links_to(self, node: n.Node) -> Iterator[Link]:
-        if upstream(self.network.by_name, [node.name]).isdisjoint(self.input.places):
+        if (role := role_of(node)) == "bias":
+            return
+        needs_input = role not in TIMERS
+        if needs_input and upstream(self.network.by_name, [node.name]).isdisjoint(self.input.places):
             raise UnsupportedError(
                 f"'{node.name}' depends on no input. Remove it, or use the engine."
             )
@@ -249,9 +253,9 @@ def _as_neurons(node: n.Node) -> Neurons:
         return node
     needs_all = isinstance(node, n.Combine) and node.operation != "max"
     threshold = _RELAY_WEIGHT * (len(node.sources) if needs_all else 1) - 1
-    return IntegerLIF(
-        name=node.name, shape=node.shape, beta=np.array(0), threshold=np.array(threshold)
-    )
+    # The least decay that the chip holds leaves nothing of so small a voltage.
+    beta = np.array(int(threshold << n.INPUT_SHIFT < n.DECAY_ONE))
+    return IntegerLIF(name=node.name, shape=node.shape, beta=beta, threshold=np.array(threshold))
 
 
 def _relay(node: n.Synapses, network: Network) -> Neurons:

@@ -1,6 +1,8 @@
 """What a chip cannot do exactly is refused here, by name and with the way out."""
 
-from neurosar.errors import UnsupportedError
+import numpy as np
+
+from neurosar.errors import REPAIR_HINT, UnsupportedError
 from neurosar.network import nodes as n
 from neurosar.network.analogue import AnalogueLIF, are_alike, circuits_of
 from neurosar.network.graph import Network
@@ -8,20 +10,19 @@ from neurosar.network.host_nodes import HOST_ONLY
 from neurosar.network.lif import LIF
 from neurosar.network.neurons import Neurons
 from neurosar.network.walks import depths, downstream, upstream
+from neurosar.passes.stock_forms import Stock, beyond_stock, suits_stock
 from neurosar.targets import Hardware
 
 _FLOAT = "Target float runs it as it is."
 
 
-def check_chip_rules(network: Network, hardware: Hardware) -> None:
+def check_chip_rules(network: Network, hardware: Hardware, stock: Stock = False) -> None:
     """Refuse the first layer of a folded network that the chip cannot run."""
     on_chip = upstream(network.by_name, [node.name for node in network.populations])
     # A node that only a host has comes first, as it is why others around it could not be folded.
     for node in sorted(network.nodes, key=lambda node: not isinstance(node, HOST_ONLY)):
         if isinstance(node, Neurons):
-            problem = _sources(network, node) or node.refusal(
-                hardware, node.name in network.read_out
-            )
+            problem = _sources(network, node) or _neurons(network, node, hardware, stock)
         else:
             problem = _signals(network, node, hardware) if node.name in on_chip else None
         if not (problem or hardware.features.per_layer_parameters.value):
@@ -30,6 +31,24 @@ def check_chip_rules(network: Network, hardware: Hardware) -> None:
             raise UnsupportedError(
                 f"{hardware.name} cannot run layer '{node.name}': {problem} {_FLOAT}"
             )
+
+
+def _neurons(network: Network, node: Neurons, hardware: Hardware, stock: Stock) -> str | None:
+    if not stock:
+        problem = node.refusal(hardware, node.name in network.read_out)
+        helps = problem and suits_stock(hardware) and not _neurons(network, node, hardware, True)
+        return f"{problem} With stock=True (--stock), stock parts do it." if helps else problem
+    if problem := beyond_stock(node, network):
+        return f"with stock=True, {problem} {REPAIR_HINT * isinstance(node, LIF)}".rstrip()
+    assert isinstance(node, LIF)
+    # The stock form sees to all but the range of its numbers.
+    plain = node.changed(reset="zero", reset_delay=False, current_bias=n.zero())
+    for extreme in (np.min, np.max):
+        names = "alpha", "beta", "threshold"
+        alike = plain.changed(**{name: np.asarray(extreme(getattr(node, name))) for name in names})
+        if problem := alike.refusal(hardware, False):
+            return problem
+    return None
 
 
 def _unlike_the_first(network: Network, node: n.Node) -> str | None:
@@ -46,7 +65,8 @@ def _unlike_the_first(network: Network, node: n.Node) -> str | None:
             if round(mine * n.DECAY_ONE) != round(shared * n.DECAY_ONE):
                 return (
                     f"its {name} is {mine:.4g} and that of '{first.name}' {shared:.4g}, but all "
-                    "the chip's neurons share their decays. Train with the same for all layers."
+                    "the chip's neurons share their decays. Train with the same for all layers. "
+                    f"{REPAIR_HINT}"
                 )
         for (name, own), common in zip(
             circuits_of(node).items(), circuits_of(first).values(), strict=True
@@ -82,7 +102,7 @@ def _sources(network: Network, population: Neurons) -> str | None:
                 f"its input is a max-pool of currents ('{node.name}'), and a chip can only pool "
                 "spikes. Move the pool behind the neurons and train again, or convert with "
                 'rewrite="pool-after-neuron" (--rewrite pool-after-neuron), which does so and '
-                "measures what changes."
+                f"measures what changes. {REPAIR_HINT}"
             )
         if isinstance(node, n.Membrane):
             return (
@@ -131,7 +151,8 @@ def _signals(network: Network, node: n.Node, hardware: Hardware) -> str | None:
             )
         return (
             "it is real-valued, and the chip's spikes carry no value. If the model takes spikes, "
-            "convert with an example of 0s and 1s; otherwise choose a chip such as loihi2."
+            "convert with an example of 0s and 1s; otherwise choose a chip such as loihi2. "
+            f"{REPAIR_HINT}"
         )
     if isinstance(node, n.Delay) and node.steps.max() > (
         longest := hardware.ranges.max_delay.value

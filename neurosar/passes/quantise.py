@@ -22,6 +22,8 @@ from neurosar.passes.levels import keeping_common_levels, keeping_levels
 from neurosar.passes.programs import free_of_threshold, quantise_program
 from neurosar.passes.rounding import round_weights
 from neurosar.passes.scales import Scales, SharedLayer, common_scales, rows_of
+from neurosar.passes.stock_forms import Stock, without_idle_spikes
+from neurosar.passes.stock_scales import StockLayer, fitting_gains
 from neurosar.targets import Hardware
 
 
@@ -38,13 +40,25 @@ class Quantised:
 
 
 def quantise(
-    network: Network, hardware: Hardware, activity: Activity, bits: int, per_channel: bool | None
+    network: Network,
+    hardware: Hardware,
+    activity: Activity,
+    bits: int,
+    per_channel: bool | None,
+    stock: Stock = False,
 ) -> tuple[Network, list[Quantised]]:
-    """The network in integers, and what rounding did to each group of its layers."""
+    """The network in integers, and what rounding did to each group of its layers.
+
+    With `stock`, its numbers suit `from_stock_parts`.
+    """
+    network = without_idle_spikes(network) if stock else network
     nodes = dict(network.by_name)
     gains = message_gains(network, activity)
+    choose = partial(choose_scales, network, hardware, activity, bits, per_channel, stock)
+    if stock:
+        gains = fitting_gains(network, gains, partial(choose, only_graded=True))
     found, notes = [], list(network.notes)
-    for layer, scales in choose_scales(network, hardware, activity, bits, per_channel):
+    for layer, scales in choose(gains):
         integer, quantised = _quantise_layer(network, layer, scales, activity, gains)
         nodes |= {node.name: node for node in integer}
         found.append(quantised)
@@ -57,16 +71,24 @@ def quantise(
     for given in network.inputs:
         if not given.spiking:
             is_sent = given.name not in kept_by_host(network)
-            limit = _input_limit(network, nodes, hardware) if is_sent else None
+            usual = int(2 * activity.peaks[given.name] * gains[given.name]) if stock else None
+            limit = _input_limit(network, nodes, hardware, usual) if is_sent else None
             nodes[given.name] = replace(given, gain=gains[given.name], limit=limit)
     integers = network.with_nodes(nodes.values(), hardware=hardware, notes=tuple(notes))
     return read_by_host(integers, gains), found
 
 
 def choose_scales(
-    network: Network, hardware: Hardware, activity: Activity, bits: int, per_channel: bool | None
+    network: Network,
+    hardware: Hardware,
+    activity: Activity,
+    bits: int,
+    per_channel: bool | None,
+    stock: Stock = False,
+    gains: dict[str, float] | None = None,
+    only_graded: bool = False,
 ) -> list[tuple[SharedLayer, Scales]]:
-    gains = message_gains(network, activity)
+    gains = gains or message_gains(network, activity)
     groups: dict[tuple[object, ...], list[Neurons]] = {}
     for node in map(free_of_threshold, network.populations):
         weights = [(id(s.weight), gains.get(s.sources[0])) for s in synapses_of(network, node)]
@@ -77,24 +99,35 @@ def choose_scales(
         ]
         groups.setdefault((type(node), *weights, *settings), []).append(node)
 
+    kind = partial(StockLayer, stock=stock) if stock else SharedLayer
     layers = [
-        SharedLayer(network, members, hardware, activity, bits, gains)
-        for members in groups.values()
+        kind(network, members, hardware, activity, bits, gains) for members in groups.values()
     ]
+    layers = [layer for layer in layers if layer.has_graded or not only_graded]
     if hardware.features.per_layer_parameters.value:
-        chosen = [keeping_levels(layer, layer.scales(per_channel), per_channel) for layer in layers]
+        chosen = []
+        for layer in layers:
+            kept = keeping_levels(layer, usual := layer.scales(per_channel), per_channel)
+            chosen.append(kept if layer.allows(kept) else usual)
     else:
         chosen = keeping_common_levels(layers, common_scales(layers))
     return list(zip(layers, chosen, strict=True))
 
 
-def _input_limit(network: Network, nodes: dict[str, n.Node], hardware: Hardware) -> int:
-    """The largest input that a graded spike can carry, and that cannot overflow a 32-bit sum."""
+def _input_limit(
+    network: Network, nodes: dict[str, n.Node], hardware: Hardware, usual: int | None
+) -> int:
+    """The largest input that a graded spike can carry, and that cannot overflow a 32-bit sum.
+
+    Lava's Conv sums in 24 bits. The limit keeps to those too, if it then allows the `usual` input.
+    """
     limit = (1 << hardware.ranges.graded_spike_bits.value - 1) - 1
     for node in nodes.values():
         if isinstance(node, n.Synapses) and node.sources[0] in network.graded_inputs:
             largest = np.abs(rows_of(node)).sum(1).max()
-            limit = min(limit, int((2**31 - 1) // max(largest, 1)))
+            wide, narrow = (int((2**bits - 1) // max(largest, 1)) for bits in (31, 23))
+            suits_conv = isinstance(node, n.Conv) and not node.shift and narrow >= (usual or wide)
+            limit = min(limit, narrow if suits_conv else wide)
     return limit
 
 
@@ -140,7 +173,7 @@ def _quantise_layer(
         # The chip's own reset serves wherever nobody could tell it from the model's.
         if isinstance(member, LIF) and member.may_reset_at_once(member.name in network.read_out):
             on_chip = on_chip.changed(reset="zero", reset_delay=False)
-        integer.append(on_chip)
+        integer.append(layer.finished(on_chip))
         as_float.append(rounded)
     names = tuple(member.name for member in layer.members)
     return integer, Quantised(

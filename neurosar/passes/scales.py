@@ -77,6 +77,9 @@ class SharedLayer:
         self.levels, self.widest_step = (1 << bits - 1) - 1, 512 >> bits
         self.largest_bias = hardware.ranges.largest_bias
         self.largest_threshold = min(n.LARGEST_THRESHOLD, hardware.ranges.largest_threshold)
+        self.most_shift, self.most_exponent = 31, hardware.ranges.max_weight_exponent.value
+        self.is_custom = not self.node.is_stock
+        """Whether a scale for each channel costs it nothing, as in programmed neurons."""
         self.peaks = self._peaks(activity)
         threshold, highest = _largest(self.node.threshold, self.node.shape), self.peaks[2].max()
         self.never_fires = bool((threshold > _OUT_OF_REACH * (highest or 1e30)).all())
@@ -123,11 +126,11 @@ class SharedLayer:
         With `per_channel` None, channels may get their own where the chip allows it.
         """
         plain = self._scales(bool(per_channel), 0)
-        error, is_custom = self.error(plain), not self.node.is_stock
+        error, is_custom = self.error(plain), self.is_custom
         if error < GOOD_ENOUGH and not is_custom:
             return plain
         may_split = per_channel is None and self.hardware.features.per_neuron_parameters.value
-        exponents = self.hardware.ranges.max_weight_exponent.value * (self.shifts.count(False) > 1)
+        exponents = self.most_exponent * (self.shifts.count(False) > 1)
         options = [
             self._scales(split, exponent)
             for split in {bool(per_channel), bool(per_channel or may_split)}
@@ -175,14 +178,26 @@ class SharedLayer:
         may_shrink: bool = True,
     ) -> Scales:
         """The scales for a factor that counts in the layer's units, which mostly are thresholds."""
-        if self.in_thresholds and may_shrink:  # a whole threshold is exact
-            scale = np.where(scale >= 1, np.floor(scale), scale)
+        if self.in_thresholds and may_shrink:
+            scale = self.whole(scale)
         scale = scale / self.unit
         sizes = [
             step * gain * 2.0**exponent / np.repeat(scale, len(rows) // len(scale))[:, None]
             for rows, gain, exponent in zip(self.rows, self.gains, exponents, strict=True)
         ]
         return Scales(scale, step, exponents, sizes, per_channel)
+
+    def whole(self, thresholds: np.ndarray) -> np.ndarray:
+        """The nearest thresholds below these that the chip holds exactly."""
+        return np.where(thresholds >= 1, np.floor(thresholds), thresholds)
+
+    def allows(self, scales: Scales) -> bool:
+        """Whether scales that were chosen elsewhere suit the layer."""
+        return True
+
+    def finished(self, node: Neurons) -> Neurons:
+        """The last change to its neurons, once they are in integers."""
+        return node
 
     def _exponents(self, tops: list[np.ndarray], room: np.ndarray, most: int) -> list[int]:
         """The power of two by which each set's levels are stretched, so that all use their bits."""
@@ -197,7 +212,8 @@ class SharedLayer:
         scale = np.min([room, *(widest * 2.0**e / top for top, e, graded in sets if not graded)], 0)
         for index in np.flatnonzero(self.shifts):
             spare = np.log2(np.median(widest / tops[index] / scale))
-            exponents[index] = -int(np.clip(np.floor(spare) if spiking else np.ceil(spare), 0, 31))
+            shift = np.floor(spare) if spiking else np.ceil(spare)
+            exponents[index] = -int(np.clip(shift, 0, self.most_shift))
         return exponents
 
     def _per_channel(self, weights: list[np.ndarray]) -> np.ndarray:

@@ -11,11 +11,18 @@ import numpy as np
 
 from neurosar.network import nodes as n
 from neurosar.network.graph import Network
+from neurosar.network.layers import synapses_of
 from neurosar.network.lif import IntegerLIF, Role
+from neurosar.network.neurons import largest_input
 from neurosar.network.padding import depth_of, fires_early, late_senders
 from neurosar.network.shapes import compact, per_channel
 from neurosar.network.walks import free_name, upstream
-from neurosar.passes.stock_forms import LARGEST_WEIGHT, as_weights, keeps_membrane_in_current
+from neurosar.passes.stock_forms import (
+    LARGEST_WEIGHT,
+    as_weights,
+    beyond_stock,
+    keeps_membrane_in_current,
+)
 from neurosar.passes.stock_split import split_layers
 
 ABOVE = "/above"
@@ -41,6 +48,29 @@ def from_stock_parts(network: Network, exactly: bool = False) -> Network:
     parts = _Parts(built, exactly)
     parts.keep_samples_apart()
     return replace(parts.built(), stock=True)
+
+
+def exact_stock_form(network: Network, provably: bool) -> Network | None:
+    """The network from stock parts that gives the same bits, if there is one.
+
+    A current wraps where a voltage is clipped. If it is wanted `provably`, no input may get there.
+    """
+    for layer in network.populations:
+        if not isinstance(layer, IntegerLIF) or beyond_stock(layer, network):
+            return None
+        if keeps_membrane_in_current(layer):
+            if layer.alpha.any() or (layer.reset == "subtract" and not layer.reset_delay):
+                return None
+            if provably and _may_overflow(layer, network):
+                return None
+    return from_stock_parts(network, exactly=True)
+
+
+def _may_overflow(layer: IntegerLIF, network: Network) -> bool:
+    synapses = synapses_of(network, layer)
+    on_spikes = [each for each in synapses if each.sources[0] in network.spiking]
+    bounds = layer.bounds(largest_input(layer, synapses), layer.threshold)
+    return len(on_spikes) < len(layer.sources) or np.max(bounds[1]) >= n.LARGEST_THRESHOLD
 
 
 class _Parts:
@@ -107,7 +137,7 @@ class _Parts:
         shared = max(threshold.min(), threshold.max() + _LOWEST_BIAS)
         self._change(
             name,
-            alpha=layer.beta if self.exactly else np.minimum(layer.beta, n.DECAY_ONE - 1),
+            alpha=layer.beta,
             beta=self.forgets,
             threshold=np.array(shared, np.int32),
             bias=compact((shared - threshold).astype(np.int32)),

@@ -25,11 +25,16 @@ MAX_PARTS = 32
 """The most processes that a layer is cut into. Each needs synapses to each of the next layer's."""
 
 
+def suits_stock(hardware: Hardware) -> bool:
+    """Whether a chip is digital, and each of its layers has parameters of its own."""
+    is_analogue = hardware.mismatch or hardware.circuits
+    return hardware.features.per_layer_parameters.value and not is_analogue
+
+
 def check_stock_target(stock: Stock, hardware: Hardware | None) -> None:
     if stock not in (False, True, "netx"):
         raise UnsupportedError(f"stock is True, False or 'netx', not {stock!r}.")
-    is_like_loihi = hardware and hardware.features.per_layer_parameters.value
-    if stock and not (hardware and is_like_loihi and not (hardware.mismatch or hardware.circuits)):
+    if stock and not (hardware and suits_stock(hardware)):
         raise UnsupportedError(
             f"stock=True keeps the rules of Lava and Loihi, and target "
             f"{hardware.name if hardware else 'float'} is no such chip. Choose loihi2 or loihi1."
@@ -65,7 +70,7 @@ def beyond_stock(node: Neurons, network: Network) -> str | None:
             f"it has a synaptic current and {reset}, for which stock neurons would need a third "
             'state. Train with reset_mechanism="zero" and reset_delay=False.'
         )
-    if node.reset == "blank" and np.isfinite(node.threshold).any():
+    if node.reset == "blank" and not node.may_reset_at_once(is_read):
         return "its reset holds v at zero for a step. Train with reset_delay=False."
     if node.reset == "zero" and node.reset_delay and not node.may_reset_at_once(is_read):
         return "its voltage is read before the reset. Use reset_delay=False."
