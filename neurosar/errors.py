@@ -5,6 +5,11 @@ from numbers import Integral
 
 _MOST_NAMES = 3
 
+REPAIR_HINT = (
+    "Or convert with repair=True and data (--repair --data), which changes this and fits the "
+    "network to the model's own outputs."
+)
+
 
 class NeurosarError(ValueError):
     """A problem that you can fix. The message names the cause and the way out.

@@ -46,6 +46,12 @@ def convert(
         list[str] | None,
         Option(help="pool-after-neuron or split-fan-in; they change the function."),
     ] = None,
+    stock: Annotated[
+        bool, Option("--stock", help="Use only Lava's stock processes, within the chip's rules.")
+    ] = False,
+    for_netx: Annotated[
+        bool, Option("--for-netx", help="As --stock, in the coarser numbers of a netx file.")
+    ] = False,
     mapping: Annotated[
         str, Option(help="energy (auto), latency, fewest-cores, in-order, none or a file.")
     ] = "auto",
@@ -90,6 +96,7 @@ def convert(
     )
     options |= {
         "rewrite": rewrite,
+        "stock": "netx" if options.pop("for_netx") else stock,
         "neuron": model_arguments(neuron, "--neuron") or None,
         "checkpoint_key": key,
         "input_shape": [shape_from(text) for text in input_shape] if input_shape else None,
@@ -158,7 +165,7 @@ def _fidelity_table(network: "Network") -> str:
 
 def describe(network: "Network", path: Path) -> tuple[dict[str, Any], str]:
     """Describe a converted network, as JSON and as text."""
-    from neurosar.lava.stock import custom_needs
+    from neurosar.lava.stock import broken_rules, custom_needs, verdict
 
     neurons = sum(node.size for node in network.populations)
     needs = custom_needs(network) if network.hardware else None
@@ -170,9 +177,7 @@ def describe(network: "Network", path: Path) -> tuple[dict[str, Any], str]:
         notes.append(
             f"Quantisation costs most in '{network.costliest_layer}', judged by {measure}."
         )
-    if needs is not None:
-        notes += [f"Needs more than Lava's stock processes: {need}" for need in needs]
-        notes += [] if needs else ["Runs on Lava's stock processes only."]
+    notes += verdict(network) if network.hardware else []
     takes = " and ".join(
         f"{'spikes' if i.spiking else 'values'} {list(i.shape)}" for i in network.model_inputs
     )
@@ -190,6 +195,7 @@ def describe(network: "Network", path: Path) -> tuple[dict[str, Any], str]:
         "fidelity": [asdict(layer) for layer in network.fidelity],
         "costliest_layer": network.costliest_layer,
         "lava_custom_needs": needs,
+        "broken_rules": broken_rules(network) if network.hardware else None,
         "front": [node.name for node in network.front if node not in network.model_inputs],
         "notes": network.notes,
         "findings": [finding.as_json() for finding in network.findings],

@@ -7,6 +7,7 @@ from neurosar.compiler.measuring.activity import measure_activity
 from neurosar.compiler.measuring.fidelity import measure_fidelity
 from neurosar.compiler.remapping import MappingPlan
 from neurosar.compiler.rewriting import rewrite
+from neurosar.compiler.stock_step import as_stock
 from neurosar.data.feed import Feed
 from neurosar.data.front import still_inputs, through_front
 from neurosar.engine.backend import plan_for
@@ -24,6 +25,7 @@ from neurosar.passes.fold import fold
 from neurosar.passes.front_end import cut, for_the_host, stuck_nodes
 from neurosar.passes.pool_after_neuron import pool_after_neuron
 from neurosar.passes.quantise import quantise
+from neurosar.passes.stock_forms import Stock
 from neurosar.targets import Hardware
 
 _log = logging.getLogger(__name__)
@@ -66,6 +68,7 @@ def compile_network(
     per_channel: bool | None,
     rewrites: list[str],
     plan: MappingPlan,
+    stock: Stock = False,
 ) -> Network:
     """Cut, rewrite, quantise and map. `samples` calibrate, and measure every change."""
     bits = weight_bits or (hardware.ranges.weight_bits.value if hardware else 0)
@@ -87,11 +90,11 @@ def compile_network(
 
     if plan.pins is not None:
         check_neurons(folded, hardware)
-    check_chip_rules(folded, hardware)
+    check_chip_rules(folded, hardware, stock)
     _log.info("Quantising to %d bits on %d samples of %s", bits, samples.samples, samples.origin)
     activity = measure_activity(folded, samples, from_data)
-    integer, groups = quantise(folded, hardware, activity, bits, per_channel)
-    integer = replace(integer, weight_bits=int(bits))
+    integer, groups = quantise(folded, hardware, activity, bits, per_channel, stock)
+    integer = as_stock(replace(integer, weight_bits=int(bits)), stock)
     if plan.pins is not None:
         wired(integer, plan.pins)  # no sooner: rounding to zero can lower a fan-in
     fidelity, change, findings, rates = measure_fidelity(folded, integer, groups, samples)

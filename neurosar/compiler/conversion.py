@@ -14,6 +14,7 @@ from neurosar.compiler.measuring.calibration import calibration_input
 from neurosar.compiler.measuring.fidelity import Behaviour
 from neurosar.compiler.remapping import MappingChoice, MappingPlan
 from neurosar.compiler.rewriting import rewrites_of
+from neurosar.compiler.stock_step import as_stock
 from neurosar.data.matching import described_by
 from neurosar.data.meaning import with_meanings_of
 from neurosar.data.sources import make_feed, opened
@@ -23,6 +24,7 @@ from neurosar.network.graph import Network
 from neurosar.network.readout_choice import Asked, check_readout, with_readout
 from neurosar.network.validate import MAX_NODE_SIZE, check_steps
 from neurosar.passes.fold import fold
+from neurosar.passes.stock_forms import Stock, check_stock_target
 from neurosar.support.overwriting import remembers_inputs
 from neurosar.targets import Hardware, load_target
 
@@ -55,6 +57,7 @@ def convert(
     weight_bits: int | None = None,
     per_channel: bool | None = None,
     rewrite: str | list[str] | None = None,
+    stock: Stock = False,
     mapping: MappingChoice = "auto",
     dt: float | None = None,
     reset: str | None = None,
@@ -96,6 +99,8 @@ def convert(
             allows it and one scale for the layer is too coarse.
         rewrite: "pool-after-neuron", "split-fan-in" or both. They change the network's function,
             and their effect goes into `Network.notes`.
+        stock: Whether to build the network from Lava's stock processes, within every rule of the
+            real chip that is known. "netx" also keeps to the coarser numbers of a netx file.
         mapping: "energy" or "auto" for the least estimated energy, "latency" or "fast" for the
             least time, "fewest-cores", "in-order" or "none". To pin layers to cores, give a YAML
             file's path, a dict {layer: {"split": ..., "cores": ...}} or another network's
@@ -126,6 +131,7 @@ def convert(
     """
     hardware = load_target(target)
     check_options(hardware, weight_bits, per_channel)
+    check_stock_target(stock, hardware)
     check_readout(readout)
     rewrites, plan = rewrites_of(rewrite), MappingPlan.of(mapping, hardware)
     if steps is not None:
@@ -154,12 +160,12 @@ def convert(
             output=output or None,
         )
         read = partial(_from_netx, Path(model), hardware, steps, input_shape, input_kind)
-        network = read()
+        network = as_stock(read(), stock)
         if (data := opened(network, data, part, "train")) is not None:
             given = make_feed(network, data, readout=readout, batch_first=batch_first)
             samples, readout = calibration_input(network, given), given.readout
             if input_kind == "values":
-                network = read(next(iter(samples.batches(samples.samples)))[0])
+                network = as_stock(read(next(iter(samples.batches(samples.samples)))[0]), stock)
             network = replace(network, firing_rates=Behaviour.of(network, samples).firing_rates)
         return plan.apply(with_readout(network, readout))
     is_nir_file = isinstance(model, str | Path) and Path(model).suffix.lower() == ".nir"
@@ -199,7 +205,7 @@ def convert(
 
             spikes = None if input_kind == "values" else input_kind
             _refuse("A CNN", rewrite=rewrite or None, input_kind=spikes, output=output or None)
-            _refuse("A CNN", snntorch_version=snntorch_version)
+            _refuse("A CNN", snntorch_version=snntorch_version, stock=stock or None)
             cnn = convert_cnn(
                 model,
                 example,
@@ -236,6 +242,7 @@ def convert(
         per_channel,
         rewrites,
         plan,
+        stock,
     )
 
 

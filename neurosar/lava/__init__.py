@@ -22,8 +22,7 @@ def to_lava(network: "Network", steps: int | None = None) -> "LavaNetwork":
 
     Args:
         network: A network that was converted for a chip.
-        steps: The Process starts a new sample every so many steps. The default is the network's
-            own number of steps.
+        steps: The steps of a sample. The default is the network's own number of steps.
 
     Returns:
         A `LavaNetwork`, with the ports `inp` and `out`.
@@ -39,11 +38,11 @@ def to_lava(network: "Network", steps: int | None = None) -> "LavaNetwork":
         ```
     """
     from neurosar.lava.install import import_lava, require_lava_here
-    from neurosar.lava.stock import lower
+    from neurosar.lava.stock import handed_over
     from neurosar.network.graph import require_network
 
     require_network(network, "to_lava")
-    circuit = lower(network)
+    circuit = handed_over(network)
     require_lava_here()
     import_lava()
     steps = network.steps_to_run(steps)

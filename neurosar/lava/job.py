@@ -62,6 +62,9 @@ class LavaJob:
         self.circuit, self.steps, self.rows = circuit, steps, samples * steps
         self.latency = max(circuit.latency.values())
         wiring, network = circuit.wiring, circuit.wiring.network
+        self.interval = circuit.interval(steps)
+        self.length = samples * self.interval + self.latency
+        """The steps of Lava's run, in which each sample takes `interval`."""
         self.clock = reel.tape(1, 1, np.int64)
         """The step that Lava is at."""
         self.input = reel.tape(self.rows, wiring.input.size, _message_type(wiring.input))
@@ -100,6 +103,12 @@ class LavaJob:
                 CoreCounter(stage, traffic, reel, self.rows) if traffic else None,
                 RasterTape(stage, self.picks, reel, steps),
             )
+
+    def row_at(self, step: int) -> int | None:
+        """The row of a stage's step, or None in a sample's padding and outside the run."""
+        sample, within = divmod(step, self.interval)
+        row = sample * self.steps + within
+        return row if within < self.steps and 0 <= row < self.rows else None
 
     def _terms(self) -> dict[LavaStage, list[Term]]:
         """Trace each tally back, through routes and delays, to the stages that cause it."""

@@ -73,7 +73,10 @@ def _decays(circuit: Chain | Graph) -> Breaches:
         if node.alpha.max() == DECAY_ONE:
             yield "A current that never decays needs du = -1, and the least is 0", node.name
         if node.beta.min() == 0:
-            yield "A voltage that is gone in a step needs dv = 4096, and the most is 4095", node.name
+            yield (
+                "A voltage that is gone in a step needs dv = 4096, and the most is 4095",
+                node.name,
+            )
 
 
 def _thresholds(circuit: Chain | Graph) -> Breaches:

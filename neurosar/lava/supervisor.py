@@ -41,7 +41,7 @@ main()
 def supervise(job: LavaJob, progress: Callable[[int], object], python: Path) -> None:
     """Run the job to its end in this Python, or raise. `progress` is told the samples done."""
     timeout = _timeout()
-    logging.getLogger(__name__).info("Starting Lava for %d steps", job.rows + job.latency)
+    logging.getLogger(__name__).info("Starting Lava for %d steps", job.length)
     with (
         tempfile.TemporaryFile() as order,
         tempfile.TemporaryFile() as verdict,
@@ -107,11 +107,11 @@ def _follow(
             step, moved = now, time.monotonic()
         elif time.monotonic() - moved > timeout:
             raise NeurosarError(
-                f"Lava stalled: it stayed at step {step} of {job.rows + job.latency} for "
+                f"Lava stalled: it stayed at step {step} of {job.length} for "
                 f"{timeout:g} s. If one step can take that long, set {_TIMEOUT_VARIABLE} to "
                 "more seconds."
             )
-        if (samples := (step - 1 - job.latency) // job.steps) > done:
+        if (samples := (step - 1 - job.latency) // job.interval) > done:
             progress(done := samples)
 
 

@@ -205,7 +205,9 @@ class LavaWiring:
         if (role := role_of(node)) == "bias":
             return
         needs_input = role not in TIMERS
-        if needs_input and upstream(self.network.by_name, [node.name]).isdisjoint(self.input.places):
+        if needs_input and upstream(self.network.by_name, [node.name]).isdisjoint(
+            self.input.places
+        ):
             raise UnsupportedError(
                 f"'{node.name}' depends on no input. Remove it, or use the engine."
             )

@@ -181,7 +181,7 @@ def _run(job: LavaJob) -> None:
         sender.s_out.connect(probe.s_in)
         for state in watch.states:
             getattr(probe, state).connect_var(getattr(network.states[name], state))
-    steps = RunSteps(job.rows + job.latency)
+    steps = RunSteps(job.length)
     gc.freeze()  # or each fork would copy all that a collection looks at
     gc.enable()
     feeder.run(steps, network.run_config, {"pypy_channel_size": _CHANNEL_SLOTS})

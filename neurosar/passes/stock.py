@@ -90,7 +90,9 @@ class _Parts:
             self._change(name, reset="zero", reset_delay=False, current_bias=n.zero())
             self._add_bias(name, layer.current_bias, threshold)
             return
-        readers = [x for x in self.nodes.values() if isinstance(x, n.Membrane) and name in x.sources]
+        readers = [
+            x for x in self.nodes.values() if isinstance(x, n.Membrane) and name in x.sources
+        ]
         is_at_once = layer.reset == "subtract" and not layer.reset_delay
         if readers:
             twin = self._twin(layer, "/membrane")
@@ -132,7 +134,9 @@ class _Parts:
                 for rounded in as_weights(weight)[:1]:
                     self._connect(n.Dense, timer, name, "silence", rounded)
 
-    def _move_membrane(self, name: str, layer: IntegerLIF, threshold: np.ndarray, role: str) -> None:
+    def _move_membrane(
+        self, name: str, layer: IntegerLIF, threshold: np.ndarray, role: str
+    ) -> None:
         """Let the current be the membrane, and the voltage only compare it with the threshold."""
         shared = max(threshold.min(), threshold.max() + _LOWEST_BIAS)
         self._change(

@@ -14,6 +14,7 @@ from neurosar.network.layers import layers
 from neurosar.network.nodes import Node
 from neurosar.network.readout_choice import gives_spikes, readout_of
 from neurosar.passes.quantise import Quantised
+from neurosar.passes.stock_split import parts_of
 from neurosar.runs.answers import is_constant, kept_share
 from neurosar.runs.task_metrics import main_metric, metric, metrics_of
 
@@ -42,12 +43,13 @@ class Behaviour:
             for layer in counted
             if layer.name in network.senders
         }
-        for batch in run_engine(network, feed, frozenset(fired), states=False):
+        for batch in run_engine(network, feed, frozenset([*fired, *spikes]), states=False):
             found.append(_kept(network, batch.output))
             assert batch.overflows is not None
             overflows = overflows + batch.overflows.sum(1)
             for name, trace in batch.traces.items():
-                fired[name] += trace.signal.astype(bool, copy=False).sum((0, 1), np.int32)
+                if name in fired:
+                    fired[name] += trace.signal.astype(bool, copy=False).sum((0, 1), np.int32)
                 if name in spikes:
                     spikes[name].append(_packed(trace.signal))
         slots = feed.samples * feed.steps
@@ -178,7 +180,7 @@ def measure_fidelity(
                 weight_error=group.weight_error,
                 clipped_weights=group.clipped_weights,
                 per_channel=group.per_channel,
-                overflows=after.overflows[name],
+                overflows=sum(after.overflows[part] for part in parts_of(integer, name)),
                 spike_agreement=before.spike_agreement(after, name),
                 own_spike_agreement=before.spike_agreement(alone, name),
                 output_error=before.change(alone),

@@ -25,7 +25,7 @@ class FeederModel(FixedPointModel):
 
     def run_spk(self) -> None:
         job: LavaJob = self.proc_params["job"]
-        row = self.time_step - 1
+        row = job.row_at(self.time_step - 1)
         job.clock.write(0, np.array(self.time_step))
-        message = job.input.read(row, 1) if row < job.rows else np.zeros(job.input.width)
+        message = np.zeros(job.input.width) if row is None else job.input.read(row, 1)
         self.s_out.send(to_port(message, self.s_out.shape))

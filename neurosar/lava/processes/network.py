@@ -26,7 +26,9 @@ class LavaNetwork(AbstractProcess):
         inp: The port for all inputs, joined along their channels. Real values come as
             `round(gain * x + offset)`.
         out: The port with the spikes of the last neurons.
-        steps: A new sample starts every so many steps, from the first step on.
+        steps: The steps of a sample.
+        interval: A new sample starts every so many steps, from the first step on. It is `steps`,
+            unless the network is from `stock=True`. Then the rest is padding, with zeros as input.
         latency: The steps by which `out` lags behind `inp`.
         run_config: The configuration to run it with. Lava's default uses floats, and gives wrong
             spikes.
@@ -56,6 +58,7 @@ class LavaNetwork(AbstractProcess):
     ) -> None:
         super().__init__()
         self.steps, self.latency = steps, circuit.latency[circuit.output]
+        self.interval = circuit.interval(steps)
         self.run_config = Loihi2SimCfg(select_tag="fixed_pt")
         self.neurons = {name: neurons[stage] for stage in neurons for name in stage.places}
         self.states = dict(self.neurons)
@@ -74,7 +77,7 @@ class LavaNetwork(AbstractProcess):
             seed: The seed of Poisson spikes and of the model's own random numbers.
 
         Returns:
-            Integers of shape `[*inp.shape, samples * steps + latency]`.
+            Integers of shape `[*inp.shape, samples * interval + latency]`.
 
         Raises:
             NeurosarError: The samples do not suit the network's inputs.
@@ -86,13 +89,17 @@ class LavaNetwork(AbstractProcess):
         network = self._circuit.wiring.network
         feed = through_front(network, make_feed(network, inputs, steps=self.steps, seed=seed), seed)
         rows = input_rows(network, next(feed.batches(feed.samples)), self.steps)
+        padding = (0, 0), (0, self.interval - self.steps), (0, 0)
+        rows = np.pad(rows.reshape(feed.samples, self.steps, -1), padding).reshape(
+            -1, rows.shape[1]
+        )
         return np.pad(rows, ((0, self.latency), (0, 0))).reshape(-1, *self.inp.shape[::-1]).T
 
     def unpack(self, recorded: np.ndarray) -> np.ndarray:
         """Turn a recording of `out` back into samples.
 
         Args:
-            recorded: All that `out` gave, as `[*out.shape, samples * steps + latency]`.
+            recorded: All that `out` gave, as `[*out.shape, samples * interval + latency]`.
 
         Returns:
             The spikes as `[steps, samples, ...]`, in torch's order and without the latency.
@@ -101,13 +108,13 @@ class LavaNetwork(AbstractProcess):
             NeurosarError: The recording has another shape.
         """
         rows, stage = recorded.T[self.latency :], self._circuit.output
-        if recorded.shape[:-1] != self.out.shape or len(rows) % self.steps:
+        if recorded.shape[:-1] != self.out.shape or len(rows) % self.interval:
             raise NeurosarError(
-                f"unpack takes shape {self.out.shape} with a last axis of samples * {self.steps} "
-                f"+ {self.latency} steps, not {recorded.shape}."
+                f"unpack takes shape {self.out.shape} with a last axis of samples * "
+                f"{self.interval} + {self.latency} steps, not {recorded.shape}."
             )
         shape = stage.members[0].shape if len(stage.members) == 1 else stage.shape
-        return rows.reshape(-1, self.steps, *shape).swapaxes(0, 1)
+        return rows.reshape(-1, self.interval, *shape)[:, : self.steps].swapaxes(0, 1)
 
 
 @implements(proc=LavaNetwork, protocol=LoihiProtocol)

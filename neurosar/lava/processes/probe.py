@@ -5,10 +5,12 @@ from lava.magma.core.decorator import implements
 from lava.magma.core.process.ports.ports import InPort, RefPort
 from lava.magma.core.process.process import AbstractProcess, ProcessParameters
 
+from neurosar.errors import NeurosarError
 from neurosar.lava.job import LavaJob, Watch
 from neurosar.lava.order import from_port
 from neurosar.lava.process_model import IN_PORT, REF_PORT, FixedPointModel
 from neurosar.network.nodes import Shape
+from neurosar.network.padding import late_senders
 
 
 class Probe(AbstractProcess):
@@ -29,15 +31,26 @@ class ProbeModel(FixedPointModel):
         super().__init__(proc_params)
         self.job: LavaJob = proc_params["job"]
         self.watch: Watch = proc_params["watch"]
-        self.row = -1 - self.job.circuit.latency[self.watch.stage]
+        circuit, stage = self.job.circuit, self.watch.stage
+        self.step, self.row, self.is_in_sample = -1 - circuit.latency[stage], 0, False
+        late = late_senders(circuit.wiring.network) if circuit.wiring.network.stock else {}
+        self.silent_from = self.job.interval - late.get(stage.members[0].name, 0)
         # An event counts in the step in which it arrives: [step of the sample, term].
         self.due = np.zeros((self.job.steps, len(self.watch.counters)), np.int64)
 
     def run_spk(self) -> None:
         messages = from_port(self.s_in.recv())
-        self.row += 1
-        if not 0 <= self.row < self.job.rows:
+        self.step += 1
+        row = self.job.row_at(self.step)
+        self.is_in_sample = row is not None
+        if row is None:
+            if self.step % self.job.interval >= self.silent_from and messages.any():
+                raise NeurosarError(
+                    f"The state of {self.watch.stage.label} is so large that the padding cannot "
+                    "keep its spikes from the next sample. Convert with data like this input."
+                )
             return
+        self.row = row
         watch, step = self.watch, self.row % self.job.steps
         terms = np.flatnonzero(step + watch.delays < self.job.steps)
         counts = watch.weights[:, messages != 0].sum(1)
@@ -50,7 +63,7 @@ class ProbeModel(FixedPointModel):
             self._count_for_cores({})
 
     def post_guard(self) -> bool:
-        return 0 <= self.row < self.job.rows and bool(self.watch.states)
+        return self.is_in_sample and bool(self.watch.states)
 
     def run_post_mgmt(self) -> None:
         states = {state: from_port(getattr(self, state).read()) for state in self.watch.states}
