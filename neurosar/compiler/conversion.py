@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from neurosar.compiler.compiling import check_options, compile_network
-from neurosar.compiler.measuring.calibration import calibration_input
+from neurosar.compiler.measuring.calibration import CALIBRATION_SAMPLES, calibration_input
 from neurosar.compiler.measuring.fidelity import Behaviour
 from neurosar.compiler.remapping import MappingChoice, MappingPlan
 from neurosar.compiler.rewriting import rewrites_of
 from neurosar.compiler.stock_step import as_stock
+from neurosar.compiler.given_data import GivenData
+from neurosar.data.events import check_step_time
+from neurosar.data.gathering import Reading
 from neurosar.data.matching import described_by
 from neurosar.data.meaning import with_meanings_of
-from neurosar.data.sources import make_feed, opened
+from neurosar.data.sources import make_feed
 from neurosar.errors import NeurosarError, NoNeurons, UnsupportedError, whole_number
 from neurosar.findings import warns_of_findings
 from neurosar.network.graph import Network
@@ -43,6 +46,7 @@ def convert(
     target: str | Path | Hardware = "loihi2",
     *,
     steps: int | None = None,
+    step_time: float | None = None,
     data: object = None,
     part: str | None = None,
     batch_first: bool | None = None,
@@ -77,9 +81,10 @@ def convert(
             which may be its keyword arguments. If it holds only 0 and 1, the input is spikes.
         target: "float", the name of a built-in chip, or the path of a hardware file.
         steps: How many steps make an inference. It is needed if forward takes one step at a time.
+        step_time: The seconds in a step, by which events are binned. The network remembers it.
         data: Input to check and calibrate on, in any form that `simulate` takes. The default is
-            random input.
-        part: "train", "test" or "all", if `data` is a file from `prepare`. The default is "train".
+            random input. Samples or events also show the input's shape and kind, and the steps.
+        part: "train", "test" or "all", if `data` has parts. The default is "train".
         batch_first: Whether `data` is an array [batch, steps, ...].
         checkpoint: Weights to load into the module first, as a path or a state dict. The module
             keeps them.
@@ -139,6 +144,17 @@ def convert(
     if input_kind not in (None, "spikes", "values"):
         raise NeurosarError(f"input_kind is 'spikes' or 'values', not '{input_kind}'.")
 
+    check_step_time(step_time)
+    reading = Reading(
+        step_time=step_time,
+        batch_first=batch_first,
+        part=part,
+        usual_part="train",
+        usual_steps=steps,
+        spread=CALIBRATION_SAMPLES,
+    )
+    given = GivenData(data, reading)
+
     seen: Sequence[np.ndarray] = ()
     is_still = False
     for_modules = {
@@ -161,18 +177,20 @@ def convert(
         )
         read = partial(_from_netx, Path(model), hardware, steps, input_shape, input_kind)
         network = as_stock(read(), stock)
-        if (data := opened(network, data, part, "train")) is not None:
-            given = make_feed(network, data, readout=readout, batch_first=batch_first)
-            samples, readout = calibration_input(network, given), given.readout
+        if (data := given.opened(network)) is not None:
+            whole = make_feed(network, data, readout=readout, batch_first=batch_first)
+            samples, readout = calibration_input(network, whole), whole.readout
             if input_kind == "values":
                 network = as_stock(read(next(iter(samples.batches(samples.samples)))[0]), stock)
             network = replace(network, firing_rates=Behaviour.of(network, samples).firing_rates)
-        return plan.apply(with_readout(network, readout))
+        return plan.apply(given.noted_in(with_readout(network, readout)))
     is_nir_file = isinstance(model, str | Path) and Path(model).suffix.lower() == ".nir"
     if is_nir_file or type(model).__name__ == "NIRGraph":
         imported = _from_nir(model, steps, input_kind != "values", output, for_nir)
         _refuse("A NIR graph", **for_modules, input_shape=input_shape)
-        data = opened(imported, data, part, "train")
+        data = given.opened(imported)
+        if input_kind is None and given.kind(hardware, imported.model_inputs) == "values":
+            imported = _from_nir(model, steps, False, output, for_nir)
         imported = with_readout(imported, readout)
         feed = None if data is None else make_feed(imported, data, batch_first=batch_first)
     else:
@@ -180,24 +198,24 @@ def convert(
         from neurosar.importers.pytorch.model import import_model
         from neurosar.models.borrowing import ONE_AT_A_TIME
         from neurosar.models.old_snntorch import as_in_release
+        from neurosar.models.trained import description_of
 
         _refuse("A torch module", **for_nir)
+
+        def imported_as(shape: Any, kind: str | None, steps: int | None) -> Any:
+            loaded = model, example, checkpoint, checkpoint_key
+            return import_model(*loaded, shape, kind, example_batch, steps, output, snntorch_version)
+
+        is_described = isinstance(model, str | Path) or (checkpoint is not None and description_of(checkpoint))
         try:
             with ONE_AT_A_TIME, as_in_release(getattr(model, "__self__", model), snntorch_version):
-                trace = import_model(
-                    model,
-                    example,
-                    checkpoint,
-                    checkpoint_key,
-                    input_shape,
-                    input_kind,
-                    example_batch,
-                    steps,
-                    output,
-                    snntorch_version,
+                trace = (
+                    given.imported(imported_as, input_shape, input_kind, steps, hardware)
+                    if example is None and not is_described
+                    else imported_as(input_shape, input_kind, steps)
                 )
                 trace.network = with_readout(trace.network, readout)
-                data = opened(trace.network, data, part, "train")
+                data = given.opened(trace.network)
                 _log.info("Checking the import against the model")
                 imported, feed = proven(trace, data, batch_first)
         except NoNeurons:
@@ -211,18 +229,17 @@ def convert(
                 example,
                 hardware,
                 steps=steps,
-                data=data,
-                part=part,
+                data=given,
                 batch_first=batch_first,
                 checkpoint=checkpoint,
                 checkpoint_key=checkpoint_key,
-                input_shape=input_shape,
+                input_shape=given.shapes or input_shape,
                 max_changed=max_changed,
                 weight_bits=weight_bits,
                 per_channel=per_channel,
                 plan=plan,
             )
-            return with_readout(cnn, readout)
+            return given.noted_in(with_readout(cnn, readout))
         seen = trace.style.inputs if example is not None else ()
         is_still = trace.is_still
         del trace
@@ -230,7 +247,7 @@ def convert(
     _refuse("A spiking network", max_changed=max_changed)
     samples = calibration_input(imported, feed, seen, is_still)
     imported = with_readout(imported, feed.readout if feed else readout, samples.steps)
-    imported = described_by(imported, data)
+    imported = given.noted_in(described_by(imported, data))
     imported = imported if feed is None else with_meanings_of(samples, imported)
     return compile_network(
         imported,

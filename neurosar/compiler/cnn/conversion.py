@@ -18,7 +18,7 @@ from neurosar.compiler.measuring.fidelity import LARGE_CHANGE
 from neurosar.compiler.remapping import MappingPlan
 from neurosar.data.dataset import as_array
 from neurosar.data.feed import Feed
-from neurosar.data.files import open_dataset
+from neurosar.compiler.given_data import GivenData
 from neurosar.data.matching import described_by
 from neurosar.data.meaning import with_meanings_of
 from neurosar.data.sources import make_feed
@@ -47,8 +47,7 @@ def convert_cnn(
     hardware: Hardware | None,
     *,
     steps: int | None,
-    data: object,
-    part: str | None,
+    data: GivenData,
     batch_first: bool | None,
     checkpoint: str | Path | Mapping[str, Any] | None,
     checkpoint_key: str | None,
@@ -59,15 +58,15 @@ def convert_cnn(
     plan: MappingPlan,
 ) -> Network:
     """Convert a CNN as a sigma-delta network. The arguments are those of `neurosar.convert`."""
-    _check(hardware, max_changed, data)
-    data = open_dataset(data, None, part, "train")
+    _check(hardware, max_changed, data.data)
     seen = [] if example is None else [_only(example)]
     asked = _shape_of(seen[0].shape) if seen else _asked(input_shape)
     subject, shapes = import_for_chip(model, asked, checkpoint, checkpoint_key)
     cnn = _described(network_of(subject.cnn, *shapes), subject, seen, steps)
-    feed = None if data is None else make_feed(cnn, data, batch_first=batch_first)
+    given = data.opened(cnn)
+    feed = None if given is None else make_feed(cnn, given, batch_first=batch_first)
     samples = calibration_input(cnn, feed, seen, is_still=True)
-    cnn = described_by(cnn, data)
+    cnn = described_by(cnn, given)
     cnn = cnn if feed is None else with_meanings_of(samples, cnn)
     folded = fold(cnn)
     _prove(folded, subject, samples.spread(_CHECKED_SAMPLES))

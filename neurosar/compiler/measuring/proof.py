@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from neurosar.compiler.measuring.calibration import some_of
 from neurosar.compiler.measuring.import_check import Differs, OtherShape, check_import
 from neurosar.data.feed import Feed
 from neurosar.data.sources import make_feed
@@ -32,6 +33,8 @@ _UPDATES_AT_ONCE = 1 << 23
 """The model's spikes and voltages are kept for about this many neuron updates at a time."""
 _UPDATES_ON_DATA = 1 << 24
 _FEWEST_OF_DATA = 4
+_LONGEST_OF_DATA = 1000
+"""Recordings and listed samples are checked in windows of at most this many steps."""
 _FEW_LAYERS = 32
 _LONG = 40
 """Small networks are followed for at least this many steps, to bring out slow rules."""
@@ -97,12 +100,13 @@ def _proven(trace: Trace, data: object, batch_first: bool | None) -> tuple[Netwo
     # Data of any length can calibrate, though the model may only run on its start.
     any_length = replace(network.signature, has_own_steps=False)
     feed = make_feed(replace(network, signature=any_length), data, batch_first=batch_first)
-    most = max(_FEWEST_OF_DATA, _UPDATES_ON_DATA // _updates(network, feed.steps))
-    [inputs] = feed.spread(most).batches(most)
+    most = max(_FEWEST_OF_DATA, feed.samples)
+    some = some_of(network, feed, _UPDATES_ON_DATA, _FEWEST_OF_DATA, most, _LONGEST_OF_DATA)
+    [inputs] = some.batches(some.samples)
     for node, given in zip(network.inputs, inputs, strict=True):
         check_input(node, given)
-    if feed.steps != trace.steps and not (trace.is_still or network.signature.has_own_steps):
-        trace = trace.another(trace.samples).follow(feed.steps)
+    if some.steps != trace.steps and not (trace.is_still or network.signature.has_own_steps):
+        trace = trace.another(trace.samples).follow(some.steps)
     check(trace, inputs, "the data")
     if checked := network.signature.checked_steps:
         longest = replace(network.signature, checked_steps=max(checked, trace.steps))
