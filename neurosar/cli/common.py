@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+import neurosar
 from neurosar.support.text import printable
 
 FORMATS = (
@@ -23,7 +24,7 @@ Arguments = Annotated[
 ]
 Key = Annotated[str | None, typer.Option(help="Which weights, if the checkpoint has several.")]
 Part = Annotated[
-    str | None, typer.Option(help="The part of prepared data: test (default), train or all.")
+    str | None, typer.Option(help="The part of the data: test (default), train or all.")
 ]
 Readout = Annotated[
     str | None,
@@ -32,6 +33,13 @@ Readout = Annotated[
         "regression or map."
     ),
 ]
+StepTime = Annotated[
+    float | None, typer.Option(help="The seconds in a step, by which events are binned: 1e-3.")
+]
+TimeUnit = Annotated[
+    str | None, typer.Option(help="The unit of t in .npy files of events: s, ms, us or ns.")
+]
+Crop = Annotated[bool, typer.Option("--crop", help="Drop and count events outside the input.")]
 Dt = Annotated[float | None, typer.Option(help="The length of a step in seconds, for NIR.")]
 
 
@@ -41,6 +49,11 @@ def passed_on(context: typer.Context, *own: str) -> dict[str, Any]:
     They are as the parser left them: a path is text, and a repeatable option is a tuple.
     """
     return {name: value for name, value in context.params.items() if name not in (*own, "as_json")}
+
+
+def as_events(data: Any, time_unit: str | None, crop: bool) -> Any:
+    """Give the data with what `--time-unit` and `--crop` say about it."""
+    return neurosar.Events(data, time_unit=time_unit, crop=crop) if time_unit or crop else data
 
 
 def tell(line: object) -> None:

@@ -8,7 +8,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Option
 
 import neurosar
-from neurosar.cli.common import Arguments, AsJson, Dt, Key, Readout, passed_on, show, working
+from neurosar.cli.common import (
+    Arguments,
+    AsJson,
+    Crop,
+    Dt,
+    Key,
+    Readout,
+    StepTime,
+    TimeUnit,
+    as_events,
+    passed_on,
+    show,
+    working,
+)
 from neurosar.errors import NeurosarError
 from neurosar.findings import plain_notes
 from neurosar.models.catalogue import literal
@@ -32,10 +45,15 @@ def convert(
     ] = None,
     steps: Annotated[int | None, Option(help="Steps in an inference.")] = None,
     target: Annotated[str, Option(help="float, a built-in chip or a hardware file.")] = "loihi2",
-    data: Annotated[Path | None, Option(help="An .npz or HDF5 file to calibrate on.")] = None,
-    part: Annotated[
-        str | None, Option(help="The part of prepared data: train (default), test or all.")
+    data: Annotated[
+        Path | None, Option(help="An .npz or HDF5 file, or events, to calibrate on.")
     ] = None,
+    part: Annotated[
+        str | None, Option(help="The part of the data: train (default), test or all.")
+    ] = None,
+    step_time: StepTime = None,
+    time_unit: TimeUnit = None,
+    crop: Crop = False,
     input_kind: Annotated[str | None, Option(help="spikes or values, as in training.")] = None,
     weight_bits: Annotated[int | None, Option(help="From 2 to the chip's widest.")] = None,
     per_channel: Annotated[
@@ -92,9 +110,19 @@ def convert(
     if save_mapping and save_mapping.resolve() == output.resolve():
         raise NeurosarError(f"{output} cannot hold both the network and its mapping.")
     options = passed_on(
-        context, "source", "model", "arg", "key", "model_output", "example_batch", "save_mapping"
+        context,
+        "source",
+        "model",
+        "arg",
+        "key",
+        "model_output",
+        "example_batch",
+        "save_mapping",
+        "time_unit",
+        "crop",
     )
     options |= {
+        "data": data and as_events(data, time_unit, crop),
         "rewrite": rewrite,
         "stock": "netx" if options.pop("for_netx") else stock,
         "neuron": model_arguments(neuron, "--neuron") or None,

@@ -13,10 +13,11 @@ if TYPE_CHECKING:
 
 
 def inputs_from(network: "Network | Path", paths: list[Path]) -> "Path | NamedImages":
-    """Read image files. A single file of arrays is left for the run to open."""
+    """Read image files. One file of arrays, or what holds events, is left for the run."""
+    from neurosar.data.event_files import holds_events
     from neurosar.data.files import ARRAY_SUFFIXES
 
-    if len(paths) == 1 and paths[0].suffix.lower() in ARRAY_SUFFIXES:
+    if len(paths) == 1 and (paths[0].suffix.lower() in ARRAY_SUFFIXES or holds_events(paths[0])):
         return paths[0]
     return neurosar.read_chips(network, paths)
 

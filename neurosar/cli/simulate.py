@@ -7,7 +7,19 @@ from typer import Argument, Context, Option
 
 import neurosar
 from neurosar.cli import image_files
-from neurosar.cli.common import AsJson, Part, Readout, Scheduler, passed_on, show, working
+from neurosar.cli.common import (
+    AsJson,
+    Crop,
+    Part,
+    Readout,
+    Scheduler,
+    StepTime,
+    TimeUnit,
+    as_events,
+    passed_on,
+    show,
+    working,
+)
 from neurosar.findings import plain_notes
 from neurosar.support.overwriting import check_output
 from neurosar.support.text import bullets, paragraphs, si
@@ -16,10 +28,16 @@ from neurosar.support.text import bullets, paragraphs, si
 def simulate(
     context: Context,
     network: Annotated[Path, Argument(help="A file from neurosar convert.")],
-    data: Annotated[list[Path], Option(help="An .npz or HDF5 file, or repeated: image files.")],
+    data: Annotated[
+        list[Path],
+        Option(help="An .npz or HDF5 file, a file, folder or zip of events, or image files."),
+    ],
     output: Annotated[Path | None, Option("--output", "-o", help="The run file to write.")] = None,
     backend: Annotated[str, Option(help="engine or lava.")] = "engine",
     steps: Annotated[int | None, Option(help="By default, as converted.")] = None,
+    step_time: StepTime = None,
+    time_unit: TimeUnit = None,
+    crop: Crop = False,
     seed: Annotated[int, Option(help="For the Poisson encoding, and for mismatch.")] = 0,
     readout: Readout = None,
     part: Part = None,
@@ -45,10 +63,12 @@ def simulate(
     check_output(output, network, *data)
     loaded = load_network(network)
     inputs = image_files.inputs_from(loaded, data)
-    options = passed_on(context, "network", "data", "output")
+    options = passed_on(context, "network", "data", "output", "time_unit", "crop")
     options["backend"] = backend.lower()
     with working("Simulating") as progress:
-        run = neurosar.simulate(loaded, inputs, **options, progress=progress)
+        run = neurosar.simulate(
+            loaded, as_events(inputs, time_unit, crop), **options, progress=progress
+        )
     if output:
         run.save(output)
     figures = neurosar.report(run)

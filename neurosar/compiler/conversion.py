@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from neurosar.compiler.compiling import check_options, compile_network
+from neurosar.compiler.given_data import GivenData
 from neurosar.compiler.measuring.calibration import CALIBRATION_SAMPLES, calibration_input
 from neurosar.compiler.measuring.fidelity import Behaviour
 from neurosar.compiler.remapping import MappingChoice, MappingPlan
 from neurosar.compiler.rewriting import rewrites_of
 from neurosar.compiler.stock_step import as_stock
-from neurosar.compiler.given_data import GivenData
 from neurosar.data.events import check_step_time
 from neurosar.data.gathering import Reading
 from neurosar.data.matching import described_by
@@ -204,9 +204,13 @@ def convert(
 
         def imported_as(shape: Any, kind: str | None, steps: int | None) -> Any:
             loaded = model, example, checkpoint, checkpoint_key
-            return import_model(*loaded, shape, kind, example_batch, steps, output, snntorch_version)
+            return import_model(
+                *loaded, shape, kind, example_batch, steps, output, snntorch_version
+            )
 
-        is_described = isinstance(model, str | Path) or (checkpoint is not None and description_of(checkpoint))
+        is_described = isinstance(model, str | Path) or (
+            checkpoint is not None and description_of(checkpoint)
+        )
         try:
             with ONE_AT_A_TIME, as_in_release(getattr(model, "__self__", model), snntorch_version):
                 trace = (

@@ -13,12 +13,12 @@ from neurosar.compiler.cnn.changes import Thresholds, sending_changes
 from neurosar.compiler.cnn.layers import network_of
 from neurosar.compiler.cnn.thresholds import Outcome, choose_thresholds
 from neurosar.compiler.compiling import compile_network, runs_sigma_delta
+from neurosar.compiler.given_data import GivenData
 from neurosar.compiler.measuring.calibration import calibration_input
 from neurosar.compiler.measuring.fidelity import LARGE_CHANGE
 from neurosar.compiler.remapping import MappingPlan
 from neurosar.data.dataset import as_array
 from neurosar.data.feed import Feed
-from neurosar.compiler.given_data import GivenData
 from neurosar.data.matching import described_by
 from neurosar.data.meaning import with_meanings_of
 from neurosar.data.sources import make_feed
