@@ -11,6 +11,7 @@ import numpy as np
 
 from neurosar.data.feed import Feed
 from neurosar.engine.execute import execute, execute_variants
+from neurosar.engine.pieces import execute_in_pieces, is_long
 from neurosar.engine.plan import Plan
 from neurosar.engine.slots import TILE
 from neurosar.mapping.traffic import Traffic
@@ -55,6 +56,8 @@ def run_engine(
     plan = plan_for(network, traffic)
 
     def run(index: int, inputs: Sequence[np.ndarray]) -> Results:
+        if is_long(plan, feed.steps):
+            return execute_in_pieces(plan, inputs, feed.steps, record, states)
         return execute(plan, inputs, feed.steps, record, states, with_raster=index == 0)
 
     recorded = 8 * sum(network[name].size for name in record)
@@ -98,11 +101,11 @@ def _in_batches(
             batch_size += -batch_size % TILE
 
     if threads == 1 or feed.samples <= batch_size:
-        yield from starmap(run, enumerate(feed.batches(batch_size)))
+        yield from starmap(run, enumerate(feed.sparse_batches(batch_size)))
         return
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[Found]] = deque()
-        for index, inputs in enumerate(feed.batches(batch_size)):
+        for index, inputs in enumerate(feed.sparse_batches(batch_size)):
             running.append(pool.submit(run, index, inputs))
             if len(running) > 2 * threads:
                 yield running.popleft().result()

@@ -7,6 +7,7 @@ import numpy as np
 
 from neurosar.engine.slots import TILE, Slots
 from neurosar.engine.train_kernels import unpack
+from neurosar.network.past import Past
 
 Stage = Callable[[int | None], None]
 """It runs a node: through one step, where nodes on a loop take turns, or else through all."""
@@ -47,6 +48,11 @@ class Batch:
     currents: dict[str, np.ndarray] = field(default_factory=dict)
     voltages: dict[str, np.ndarray] = field(default_factory=dict)
     overflows: dict[str, np.ndarray] = field(default_factory=dict)
+    past: Past = field(default_factory=Past)
+    resumes: bool = False
+    """Whether it starts from the state in `past`, and must leave its own there."""
+    held: dict[str, np.ndarray] = field(default_factory=dict)
+    """In a batch that resumes, the state of each population, as its kernel lays it out."""
 
     def spikes(self, addresses: np.ndarray, slots: np.ndarray) -> np.ndarray:
         """The spikes at these addresses in these slots: uint8 [*slots.shape, *addresses.shape]."""

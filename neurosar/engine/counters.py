@@ -184,7 +184,7 @@ class Counters:
         width = round_up(len(slots.step), 2 * WORD) + WORD // 2
         # Delays read before the first slot, and a spare row comes before the first class.
         totals = aligned_zeros((1 + self._classes, width), self.narrow)[1:]
-        tiles = np.sort(slots.tiles)
+        tiles = np.arange(len(slots.restarts)) if batch.resumes else np.sort(slots.tiles)
         tally(batch.trains, tiles, self.class_runs, self.runs, totals)
         for kernel, *arguments in self.weighted:
             kernel(batch.trains, tiles, *arguments, totals)

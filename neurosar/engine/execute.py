@@ -1,10 +1,14 @@
 """Running one batch through a plan."""
 
 from collections.abc import Container, Sequence
+from typing import Any
 
 import numpy as np
 
+from neurosar.data.sparse import SparseSteps
 from neurosar.engine.batch import Batch, Reader, Stage, Values
+from neurosar.engine.carry import carry_over, recall_spikes
+from neurosar.engine.events import Entries, Hashed, SparseValues, set_bits
 from neurosar.engine.lanes import aligned_zeros
 from neurosar.engine.plan import Plan
 from neurosar.engine.simd import WORD
@@ -15,6 +19,7 @@ from neurosar.engine.values import computed, looped, numbers, reader
 from neurosar.network import nodes as n
 from neurosar.network.inputs import input_values, not_spikes
 from neurosar.network.neurons import Neurons
+from neurosar.network.past import Past, check_length
 from neurosar.runs.provenance import as_hashed
 from neurosar.runs.raster import RASTER_STEPS
 from neurosar.runs.results import Results, Trace
@@ -27,10 +32,31 @@ def execute(
     record: frozenset[str],
     states: bool,
     with_raster: bool,
+    past: Past | None = None,
 ) -> Results:
-    """Simulate inputs [steps, samples, ...]; a first axis of 1 holds for every step."""
-    batch = _fed(plan, inputs, steps, record if states else frozenset())
-    _run_schedule(plan, batch, record | {plan.output} | plan.counters.values_read)
+    """Simulate inputs [steps, samples, ...]; a first axis of 1 holds for every step.
+
+    With a `past`, these steps follow it, and it is advanced by them.
+    """
+    check_length(plan.nodes.values(), steps + (past.steps if past else 0))
+    batch = _fed(plan, inputs, steps, record if states else frozenset(), past)
+    kept = record | {plan.output} | plan.counters.values_read
+    if past:
+        kept |= {plan.nodes[name].sources[0] for name in plan.in_turns & {*plan.value_delays}}
+    _run_schedule(plan, batch, kept)
+    if past:
+        carry_over(plan, batch, steps)
+    return results_of(plan, batch, inputs, record, with_raster)
+
+
+def results_of(
+    plan: Plan,
+    batch: Batch,
+    inputs: Sequence[np.ndarray],
+    record: frozenset[str],
+    with_raster: bool,
+) -> Results:
+    """Count and read a batch that has run."""
     slots = batch.slots
     overflows = np.zeros((len(plan.layers), slots.of.shape[1]), np.int64)
     for index, layer in enumerate(plan.layers):
@@ -55,6 +81,7 @@ def execute_variants(
     steps: int,
 ) -> list[dict[str, np.ndarray]]:
     """For each of `plan.varied`, the named signals. It starts from those of the plan itself."""
+    check_length(plan.nodes.values(), steps)
     usual, found = _fed(plan, inputs, steps, frozenset()), []
     _run_schedule(plan, usual, plan.nodes)
     trains = aligned_zeros(usual.trains.shape, np.uint8)
@@ -68,11 +95,28 @@ def execute_variants(
     return found
 
 
-def _fed(plan: Plan, inputs: Sequence[np.ndarray], steps: int, kept: frozenset[str]) -> Batch:
-    slots = lay_out(steps, inputs[0].shape[1], plan.lead)
-    batch = Batch(slots, aligned_zeros((len(slots.restarts), plan.row), np.uint8), kept)
+def empty_batch(
+    plan: Plan, steps: int, samples: int, kept: frozenset[str], past: Past | None
+) -> Batch:
+    slots = lay_out(steps, samples, plan.lead, past is not None)
+    trains = aligned_zeros((len(slots.restarts), plan.row), np.uint8)
+    batch = Batch(slots, trains, kept, past=past or Past(), resumes=past is not None)
+    recall_spikes(plan, batch)
+    return batch
+
+
+def _fed(
+    plan: Plan,
+    inputs: Sequence[np.ndarray],
+    steps: int,
+    kept: frozenset[str],
+    past: Past | None = None,
+) -> Batch:
+    batch = empty_batch(plan, steps, inputs[0].shape[1], kept, past)
     for node, given in zip(plan.inputs, inputs, strict=True):
-        _feed(plan, batch, node, given)
+        is_listed = isinstance(given, SparseSteps) and len(given) == steps
+        if not (is_listed and _feed_entries(plan, batch, node, given)):
+            _feed(plan, batch, node, np.asarray(given))
     return batch
 
 
@@ -82,7 +126,7 @@ def _run_schedule(plan: Plan, batch: Batch, kept: Container[str]) -> None:
         _run_together(plan, batch, names)
         for name in names:
             if name in plan.message_limits:
-                _count_large_messages(batch, name, plan.message_limits[name])
+                count_large_messages(batch, name, plan.message_limits[name])
         for name in plan.last_read[names[0]]:
             if name not in kept:
                 batch.values.pop(name, None)
@@ -95,22 +139,39 @@ def _run_together(plan: Plan, batch: Batch, names: Sequence[str]) -> None:
             stage(step)
 
 
-def _count_large_messages(batch: Batch, name: str, limit: int) -> None:
+def count_large_messages(batch: Batch, name: str, limit: int) -> None:
     rows = batch.values[name].rows
     if rows.max() > limit or rows.min() < -limit:
         batch.overflows[name] += (np.abs(rows) > limit).reshape(len(rows), -1).sum(1)
 
 
-def _as_hashed(plan: Plan, batch: Batch, node: n.Input, given: np.ndarray) -> np.ndarray:
+def _as_hashed(plan: Plan, batch: Batch, node: n.Input, given: np.ndarray) -> Any:
     """The input in the form that is hashed, made from the spikes that are packed already."""
     if not node.spiking:
-        return as_hashed(node, given)
+        return (Hashed if isinstance(given, SparseSteps) else as_hashed)(node, given)
     slots = batch.slots
     words = np.empty((len(slots.step), -(-node.size // WORD)), np.int64)
     bitmaps(batch.trains, slots.tiles, plan.starts[node.name], words)
     return np.ascontiguousarray(
         slots.by_sample(words[None])[0].view(np.uint8)[..., : -(-node.size // 8)]
     )
+
+
+def _feed_entries(plan: Plan, batch: Batch, node: n.Input, given: Any) -> bool:
+    """Take `SparseSteps`, unless the network's integers turn their zeros into something else."""
+    entries = Entries.of(given, batch.slots.of)
+    if not node.spiking:
+        values = input_values(node, np.append(entries.values, np.float32(0)), plan.integer)
+        if values[-1]:
+            return False
+        entries = entries._replace(values=values[:-1])
+        if not entries.values.all():
+            entries = Entries(*(each[entries.values != 0] for each in entries))
+        batch.values[node.name] = SparseValues(entries, batch.slots, node.shape)
+    elif given.values is not None and (entries.values != 1).any():
+        raise not_spikes(node, entries.values)
+    set_bits(batch.trains, plan.starts[node.name], entries.rows, entries.places)
+    return True
 
 
 def _feed(plan: Plan, batch: Batch, node: n.Input, given: np.ndarray) -> None:

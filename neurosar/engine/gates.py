@@ -1,5 +1,7 @@
 """Pooling and fusion of spikes, as OR and AND."""
 
+from typing import Any
+
 import numpy as np
 
 from neurosar.engine.batch import Batch, Stage
@@ -38,13 +40,11 @@ class Gate:
         self.members = members.reshape(targets.size, -1).astype(np.int32, order="C")
         self.targets = targets.ravel().astype(np.int32)
         self.needs_all = node.operation != "max"
-        # Each run is overwritten from its last channel on by the next, except for the last run.
-        self.overrun = slice(start + node.size, start + node.size + LANES)
+        self.end = start + node.size
+
+    def arguments(self, batch: Batch, step: int | None) -> tuple[Any, ...]:
+        wiring = self.members, self.targets, self.needs_all, self.wide, self.end
+        return batch.trains, batch.slots.tiles_of(step), *wiring
 
     def prepare(self, batch: Batch) -> Stage:
-        def run(step: int | None) -> None:
-            tiles = batch.slots.tiles_of(step)
-            gate(batch.trains, tiles, self.members, self.targets, self.needs_all, self.wide)
-            batch.trains[tiles[0] : tiles[-1] + 1, self.overrun] = 0
-
-        return run
+        return lambda step: gate(*self.arguments(batch, step))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neurosar.engine.batch import Values
+from neurosar.engine.events import SparseValues
 from neurosar.engine.lanes import aligned_zeros, round_up
 from neurosar.engine.neuron_kernels import shifted_right
 from neurosar.engine.simd import LANES, convert, load, peek, store, zeros
@@ -30,7 +31,7 @@ class Kernel(NamedTuple):
 
 
 @kernel
-def _weigh(
+def weigh_values(
     maps: np.ndarray,
     taps: Kernel,
     starts: np.ndarray,
@@ -71,6 +72,44 @@ def _weigh(
                     store(sums, target + x * sums.shape[3], convert(total, sums))
 
 
+@kernel
+def _scatter(
+    entries: tuple[np.ndarray, np.ndarray, np.ndarray],
+    maps: tuple[int, int, int],
+    taps: Kernel,
+    seen_by: tuple[np.ndarray, np.ndarray],
+    sums: np.ndarray,
+) -> None:
+    """Add each entry (row, place, value) to the sums [n, rows, columns, lanes] that it reaches.
+
+    `seen_by` has the range of output rows for each source row, and the same for columns.
+    """
+    (channels, height, width), weights = maps, taps.weights
+    for entry in range(len(entries[0])):
+        channel, pixel = divmod(entries[1][entry], height * width)
+        (y, x), value = divmod(pixel, width), entries[2][entry]
+        for row in range(seen_by[0][y, 0], seen_by[0][y, 1]):
+            for tap in range(weights.shape[1]):
+                if taps.rows[row, tap] != y:
+                    continue
+                for column in range(seen_by[1][x, 0], seen_by[1][x, 1]):
+                    at = (entries[0][entry] * sums.shape[1] + row) * sums.shape[2] + column
+                    inner = (x - taps.columns[column, 2]) * channels + channel
+                    for block in range(len(weights)):
+                        start = (block * weights.shape[1] + tap) * weights.shape[2] + inner
+                        target = at * sums.shape[3] + block * LANES
+                        added = load(weights, start * LANES, LANES) * value
+                        store(sums, target, load(sums, target, LANES) + added)
+
+
+def _seen_by(firsts: np.ndarray, lasts: np.ndarray, side: int) -> np.ndarray:
+    """For each place along a side, the first and the stop of the windows that span it."""
+    places = np.arange(side)
+    return np.column_stack(
+        [np.searchsorted(lasts, places), np.searchsorted(firsts, places, "right")]
+    )
+
+
 def suits(node: Synapses) -> bool:
     if not isinstance(node, Conv):
         return True
@@ -98,25 +137,54 @@ class GradedSynapses:
         shape = *weight.shape[:2], weight.shape[2] * weight.shape[3], LANES
         weights = aligned_zeros(shape, np.float64 if is_real else np.int32)
         weights[...] = weight.reshape(shape)
+        self.seen_by = tuple(
+            _seen_by(each[:, 0], each[:, -1], side)
+            for each, side in ((rows, height), (columns, width))
+        )
         spans = np.clip([columns[:, 0], columns[:, -1] + 1], 0, width)
         columns = np.ascontiguousarray(np.stack([*spans, columns[:, 0]], axis=1), np.int64)
         self.taps = Kernel(weights, on_map(rows, height).astype(np.int64), columns, node.shift)
+        self.padded_shape = len(rows), len(columns), round_up(self.outputs, LANES)
         # Without a shift, a sum that wraps around in 32 bits does just what `evaluate` does.
         self.gain = float(np.abs(weights).sum((1, 2)).max()) if node.shift else 0
 
     def __call__(self, rows: np.ndarray, static: bool = False) -> Values:
-        node, taps, (channels, height, width) = self.node, self.taps, self.maps
-        is_large = self.gain and self.gain * max(float(rows.max()), -float(rows.min())) >= 1 << 31
-        if is_large or rows.dtype != self.dtype:
-            return Values(evaluate(node, [rows]), static)
-        maps = rows.reshape(len(rows), *self.maps).transpose(0, 2, 3, 1)
-        shape = len(rows), len(taps.rows), len(taps.columns), round_up(self.outputs, LANES)
-        sums, size = np.empty(shape, self.dtype), channels * height * width
-        together = min(len(rows), -(-_LISTED // size))
-        starts = np.zeros((together, height + 1, width + 1), np.int64)
-        places, values = (np.empty(together * size, t) for t in (np.int64, taps.weights.dtype))
+        if not self.takes(rows):
+            return Values(evaluate(self.node, [rows]), static)
+        sums = np.empty((len(rows), *self.padded_shape), self.dtype)
+        together = min(len(rows), -(-_LISTED // rows[0].size))
+        lists = self.lists(together)
         for first in range(0, len(rows), together):
             part = slice(first, first + together)
-            _weigh(maps[part], taps, starts, places, values, sums[part])
-        found = sums[..., : self.outputs].transpose(0, 3, 1, 2).reshape(len(rows), *node.shape)
-        return Values(found, static, sums)
+            weigh_values(self.as_maps(rows[part]), self.taps, *lists, sums[part])
+        return Values(self.unpadded(sums), static, sums)
+
+    def scattered(self, source: SparseValues) -> Values | None:
+        """The same from entries, unless the sums could be too large for that."""
+        rows, places, values = source.entries
+        if not self.takes(values):
+            return None
+        sums = np.zeros((source.shape[0], *self.padded_shape), self.taps.weights.dtype)
+        _scatter((rows, places, values), self.maps, self.taps, self.seen_by, sums)
+        if self.node.shift:
+            sums >>= self.node.shift
+        sums = sums.astype(self.dtype, copy=False)
+        return Values(self.unpadded(sums), False, sums)
+
+    def takes(self, values: np.ndarray) -> bool:
+        """Whether the kernels sum such values exactly."""
+        largest = self.gain and max(float(values.max(initial=0)), -float(values.min(initial=0)))
+        return values.dtype == self.dtype and self.gain * largest < 1 << 31
+
+    def as_maps(self, rows: np.ndarray) -> np.ndarray:
+        return rows.reshape(len(rows), *self.maps).transpose(0, 2, 3, 1)
+
+    def lists(self, rows: int) -> tuple[np.ndarray, ...]:
+        """Working memory for so many rows."""
+        channels, height, width = self.maps
+        size, starts = rows * channels * height * width, (rows, height + 1, width + 1)
+        values = np.empty(size, self.taps.weights.dtype)
+        return np.zeros(starts, np.int64), np.empty(size, np.int64), values
+
+    def unpadded(self, sums: np.ndarray) -> np.ndarray:
+        return sums[..., : self.outputs].transpose(0, 3, 1, 2).reshape(len(sums), *self.node.shape)

@@ -24,10 +24,12 @@ from neurosar.network import nodes as n
 from neurosar.network.evaluate import evaluate, follows_steps
 from neurosar.network.graph import Network
 from neurosar.network.host_nodes import OverTime
+from neurosar.network.host_work import computed_once
 from neurosar.network.layers import layers
 from neurosar.network.lif import LIF
 from neurosar.network.messages import message_limits
 from neurosar.network.neurons import Neurons
+from neurosar.network.past import can_run_on
 from neurosar.network.sequences import find_loops
 from neurosar.network.walks import downstream, made_only_of
 from neurosar.runs.raster import raster_picks
@@ -45,6 +47,7 @@ class Plan:
         self.layers, self.message_limits = layers(network), message_limits(network)
         self.read_out = network.read_out
         self.loops = find_loops(self.nodes)
+        self._find_memories(network)
         self._find_populations(network)
         self._find_addresses(network, traffic.watched if traffic else ())
         self._size_batches(network)
@@ -82,6 +85,7 @@ class Plan:
         plan.populations = dict(self.populations)
         plan._build_populations(rebuilt)
         plan.graded = self.graded | plan._graded_synapses(fresh.keys() & self.graded.keys())
+        plan._for_events = {}
         behind = downstream(self.nodes, fresh)
         plan.schedule = [names for names in self.schedule if not behind.isdisjoint(names)]
         return plan
@@ -93,6 +97,27 @@ class Plan:
             room = _LOOP_BYTES * TILE // (self.tile_bytes * steps)
             samples = max(samples, min(_LOOP_SAMPLES, room))
         return samples
+
+    def listing(self, node: n.Node) -> GradedSynapses | None:
+        """What sums the values that reach these synapses one by one, if anything can."""
+        if isinstance(node, n.Synapses) and suits(node) and node.name not in self.graded:
+            if node.name not in self._for_events:
+                self._for_events |= self._graded_synapses([node.name])
+            return self._for_events[node.name]
+        return self.graded.get(node.name)
+
+    def _find_memories(self, network: Network) -> None:
+        delays = [node.name for node in network.nodes if isinstance(node, n.Delay)]
+        self.value_delays = [name for name in delays if name not in self.spiking]
+        windows = [node for node in network.nodes if isinstance(node, OverTime)]
+        self.over_time = downstream(self.nodes, [node.name for node in windows])
+        """The nodes that reduce over time, and all that follows from them."""
+        is_nested = any(node.sources[0] in self.over_time for node in windows)
+        self.can_be_cut = not windows or (
+            all(map(can_run_on, windows))
+            and not is_nested
+            and self.over_time <= computed_once(network)
+        )
 
     def _size_batches(self, network: Network) -> None:
         windows = [node.name for node in network.nodes if isinstance(node, OverTime)]
@@ -228,6 +253,7 @@ class Plan:
     def _build_stages(self, network: Network) -> None:
         self.populations: dict[str, Population] = {}
         self.gates: dict[str, Gate] = {}
+        self._for_events: dict[str, GradedSynapses] = {}
         self._build_populations(self.neurons)
         # Floats that are seldom zero, as in a front end, are left to the matrix products of NumPy.
         senders = [each.name for each in network.populations if each.is_graded]

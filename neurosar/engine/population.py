@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from neurosar.engine.layer_kernels import advance
 from neurosar.engine.neuron_lanes import neuron_lanes
 from neurosar.engine.scratch import BLOCK_SUMS, CHUNK, Scratch
 from neurosar.engine.simd import LANES, WORD
-from neurosar.engine.slots import TILE
+from neurosar.engine.slots import TILE, Slots
 from neurosar.engine.walks import MAX_SPAN, Lookups
 from neurosar.network.neurons import Neurons
 from neurosar.network.nodes import Synapses
@@ -52,41 +53,27 @@ class Population:
         """`extra` is the input that comes through no table: whole, or else step by step."""
         readers = [each for each in extra if callable(each)]
         slots, lanes, name = batch.slots, self.lanes, self.node.name
-        total = len(slots.step)
-        traces = [
-            aligned_zeros((total, lanes.size), self.dtype)
-            if wanted
-            else np.zeros((0, 0), self.dtype)
-            for wanted in (currents, voltages, self.node.is_graded)
-        ]
-        held = self.neurons.states * lanes.size * (TILE * slots.groups or slots.carries_state)
-        state = nk.State(
-            aligned_zeros((held,), self.dtype) if held else np.zeros(0, self.dtype),
-            len(slots.restarts) // slots.groups if slots.groups else 0,
-            *self._extra(batch, extra),
-            traces[0],
-            traces[1],
-            traces[2],
-            slots.step,
-            batch.overflows.setdefault(name, np.zeros(total, np.int64)),
-        )
-        is_short = len(slots.of) <= TILE and not (slots.groups or currents or voltages)
-        scratch = self._scratch(
+        state = self.state(batch, *self._extra(batch, extra), currents, voltages)
+        traces = state.u_trace, state.v_trace, state.sent
+        is_short = len(slots.of) <= TILE and not (slots.groups or batch.resumes)
+        scratch = self.scratch(
             slots.groups if self.feeds_itself else min(self.together, len(slots.tiles)),
-            self.is_narrow and is_short,
+            self.is_narrow and is_short and not (currents or voltages),
         )
-
         sent: dict[str, np.ndarray] = {}
 
         def run(step: int | None) -> None:
             if step is not None and readers:
                 arriving = reduce(np.add, [read(step) for read in readers])
                 state.extra[...] = lanes.to_lanes(arriving, self.dtype)
-            tiles = slots.tiles_of(step)
-            layer = batch.trains, tiles, slots.restarts, self.lookups, self.neurons, state
-            if not advance(*layer, scratch, self.neurons.code or None):
-                self.is_narrow = False  # later batches would most likely fail too
-                advance(*layer, self._scratch(len(scratch.codes), False), None)
+            parts = [(slots.tiles_of(step), state)]
+            if batch.resumes and not slots.groups:  # the kernel then holds one sample's state
+                each = (array.reshape(slots.of.shape[1], -1) for array in (slots.tiles, state.held))
+                parts = [(at, state._replace(held=held)) for at, held in zip(*each, strict=True)]
+            for part in parts:
+                if not advance(*self.arguments(batch, *part, scratch)):
+                    self.is_narrow = False  # later batches would most likely fail too
+                    advance(*self.arguments(batch, *part, self.scratch(len(scratch.codes), False)))
             if step in (None, len(slots.of) - 1):
                 self._spare.append(scratch)
             for trace, kept in zip(traces, (batch.currents, batch.voltages, sent), strict=True):
@@ -103,7 +90,62 @@ class Population:
 
         return run
 
-    def _scratch(self, tiles: int, is_narrow: bool) -> Scratch:
+    def arguments(
+        self, batch: Batch, tiles: np.ndarray, state: nk.State, scratch: Scratch
+    ) -> tuple[Any, ...]:
+        """What `advance` takes."""
+        layer = self.lookups, self.neurons, state, scratch, self.neurons.code or None
+        return batch.trains, tiles, batch.slots.restarts, *layer
+
+    def state(
+        self, batch: Batch, extra: np.ndarray, rows: np.ndarray, currents: bool, voltages: bool
+    ) -> nk.State:
+        slots, size, name = batch.slots, self.lanes.size, self.node.name
+        total = len(slots.step)
+        u, v, sent = (
+            aligned_zeros((total, size), self.dtype) if wanted else np.zeros((0, 0), self.dtype)
+            for wanted in (currents, voltages, self.node.is_graded)
+        )
+        copies = TILE * slots.groups or (
+            slots.of.shape[1] if batch.resumes else slots.carries_state
+        )
+        held = aligned_zeros((self.neurons.states * size * copies,), self.dtype)
+        if batch.resumes:
+            batch.held[name] = held
+            self.recall(batch)
+        group_tiles = len(slots.restarts) // slots.groups if slots.groups else 0
+        steps = batch.past.steps + slots.step if batch.resumes else slots.step
+        overflows = batch.overflows.setdefault(name, np.zeros(total, np.int64))
+        return nk.State(held, group_tiles, extra, rows, u, v, sent, steps, overflows)
+
+    def recall(self, batch: Batch) -> None:
+        """Give the kernel the state that earlier steps left, or else that at rest."""
+        neurons, name = self.neurons, self.node.name
+        kept = batch.past.before.get(name, 0)
+        if neurons.code and name not in batch.past.before:  # a program's first rows
+            table = neurons.parameters.reshape(len(neurons.parameters), neurons.width // LANES, -1)
+            kept = table[neurons.parameter_rows, :, : neurons.states * LANES].swapaxes(0, 1)
+            kept = kept.reshape(-1, neurons.states, LANES)
+        held = self._in_order(batch.held[name], batch.slots)
+        ordered = np.zeros(held.shape, self.dtype)
+        ordered.reshape(-1, *held.shape[2:])[: batch.slots.of.shape[1]] = kept
+        held[...] = ordered
+
+    def by_sample(self, held: np.ndarray, slots: Slots) -> np.ndarray:
+        """A copy of the kernel's state as [samples, blocks of all units, states, LANES]."""
+        ordered = self._in_order(held, slots).copy()
+        return ordered.reshape(-1, *ordered.shape[2:])[: slots.of.shape[1]]
+
+    def _in_order(self, held: np.ndarray, slots: Slots) -> np.ndarray:
+        """A view of it as [groups, samples of a group, blocks of all units, states, LANES]."""
+        blocks, states = self.lanes.size // LANES, self.neurons.states
+        if not slots.groups:
+            return held.reshape(1, -1, blocks, states, LANES)
+        if self.neurons.code:
+            return held.reshape(-1, blocks, TILE, states, LANES).transpose(0, 2, 1, 3, 4)
+        return held.reshape(-1, blocks, states, TILE, LANES).transpose(0, 3, 1, 2, 4)
+
+    def scratch(self, tiles: int, is_narrow: bool) -> Scratch:
         """Working memory, taken from an earlier batch if that fits and no other thread has it."""
         with suppress(IndexError):
             spare = self._spare.pop()

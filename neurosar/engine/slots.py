@@ -44,22 +44,28 @@ class Slots:
 
 
 @lru_cache(maxsize=16)
-def lay_out(steps: int, samples: int, lead: int) -> Slots:
+def lay_out(steps: int, samples: int, lead: int, resumes: bool = False) -> Slots:
     """Slots for a batch of a network whose spikes are delayed by at most `lead` steps.
 
     Without delays, a sample's steps follow each other, so that its state stays in registers. With
     them, a tile is one step of eight samples: a delay then reads an earlier tile, and `lead`
     silent tiles come before each group of samples.
+
+    A batch that `resumes` takes its state from earlier steps, and leaves it for later ones. Its
+    samples also lie side by side if they would not end with a tile.
     """
+    side_by_side = lead or (resumes and steps % TILE)
     step, sample = np.indices((steps, samples))
-    if lead:
+    if side_by_side:
         of = (sample // TILE * (lead + steps) + lead + step) * TILE + sample % TILE
     else:
         of = sample * steps + step
     total = of.max() // TILE + 1
     in_slot = np.zeros((2, total * TILE), np.int64)
     in_slot[:, of] = step, sample
-    restarts = np.packbits(in_slot[0] == 0, bitorder="little")
-    groups = -(-samples // TILE) if lead else 0
-    tiles = (of[:, ::TILE] // TILE).ravel() if lead else np.arange(total)
+    is_first = in_slot[0] == 0
+    is_first[of[0]] = not resumes
+    restarts = np.packbits(is_first, bitorder="little")
+    groups = -(-samples // TILE) if side_by_side else 0
+    tiles = (of[:, ::TILE] // TILE).ravel() if side_by_side else np.arange(total)
     return Slots(of, in_slot[0], in_slot[1], tiles, restarts, groups, not (restarts & 1).all())

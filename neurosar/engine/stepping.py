@@ -13,7 +13,6 @@ from neurosar.network.neurons import Neurons, checked_step
 def stepped(plan: Plan, batch: Batch, node: Neurons) -> Stage:
     slots, name = batch.slots, node.name
     dtype = np.int32 if node.is_integer else np.float32
-    state = node.at_rest(slots.of.shape[1])
     overflows = batch.overflows[name] = np.zeros(len(slots.step), np.int64)
     is_kept = name in batch.recorded or name in plan.read_out
     u, v = np.zeros((2, len(slots.step) * is_kept, *node.shape), dtype)
@@ -33,11 +32,11 @@ def stepped(plan: Plan, batch: Batch, node: Neurons) -> Stage:
         return reader(plan, batch, source)(step)
 
     def advance(at: int) -> None:
-        nonlocal state
         now = slots.of[at]
+        state = batch.past.latest(name) or node.at_rest(len(now))
         arriving = np.array([signal(source, at) for source in node.sources], dtype).sum(0, dtype)
         step = checked_step(node, state, arriving)
-        state = step.state
+        state = batch.past.after[name] = step.state
         overflows[now] = (
             np.broadcast_to(step.overflowed, arriving.shape).reshape(len(now), -1).sum(1)
         )

@@ -100,8 +100,12 @@ def gate(
     targets: np.ndarray,
     needs_all: bool,
     wide: bool,
+    end: int,
 ) -> None:
-    """OR, or AND, each row of `members` into its target: single bytes, or runs of LANES."""
+    """OR, or AND, each row of `members` into its target: single bytes, or runs of LANES.
+
+    Each run is overwritten from its last channel on by the next, and the last by zeros from `end`.
+    """
     width = members.shape[1]
     for tile in tiles:
         row = tile * trains.shape[1]
@@ -119,6 +123,7 @@ def gate(
                     single = peek(trains, row + peek(members, j))
                     byte = byte & single if needs_all else byte | single
                 trains[tile, targets[i]] = byte
+        store(trains, row + end, zeros(trains, LANES))
 
 
 @inlined

@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 
 from neurosar.engine.batch import Batch, Reader, Stage, Values
+from neurosar.engine.events import SparseValues
 from neurosar.engine.plan import Plan
 from neurosar.network import nodes as n
 from neurosar.network.evaluate import evaluate, follows_steps
@@ -36,18 +37,22 @@ def computed(plan: Plan, batch: Batch, node: n.Node) -> Values:
         neurons = cast(Neurons, plan.nodes[node.sources[0]])
         return Values(neurons.voltage(batch.voltages[neurons.name]))
     sources = [numbers(plan, batch, source) for source in node.sources]
+    listing = isinstance(first := sources[0], SparseValues) and plan.listing(node)
+    if listing and (found := listing.scattered(cast(SparseValues, first))):
+        return found
     if node.name in plan.graded:
         return plan.graded[node.name](sources[0].rows, sources[0].static)
     if isinstance(node, n.Delay | OverTime | StepRoute):
         given = sources[0].rows[None] if sources[0].static else sources[0].per_step(slots)
-        found = sequences(plan.nodes, {node.sources[0]: given}, [node.name], len(slots.of))
-        whole = found[node.name]
+        known, past = {node.sources[0]: given}, batch.past if batch.resumes else None
+        whole = sequences(plan.nodes, known, [node.name], len(slots.of), past)[node.name]
         return (
             Values(whole[0], True) if len(whole) == 1 else Values(whole[slots.step, slots.sample])
         )
     if all(source.static for source in sources) and not follows_steps(node):
         return Values(evaluate(node, [source.rows for source in sources]), static=True)
-    return Values(evaluate(node, [source.per_slot(slots) for source in sources], slots.step))
+    steps = batch.past.steps + slots.step
+    return Values(evaluate(node, [source.per_slot(slots) for source in sources], steps))
 
 
 def looped(plan: Plan, batch: Batch, node: n.Node) -> Stage:
@@ -73,4 +78,4 @@ def _one_step(plan: Plan, batch: Batch, node: n.Node) -> Callable[[int], np.ndar
     sources = [reader(plan, batch, source) for source in node.sources]
     if node.name in plan.graded:
         return lambda step: plan.graded[node.name](sources[0](step)).rows
-    return step_by_step(node, sources, len(batch.slots.of))
+    return step_by_step(node, sources, batch.past)

@@ -38,20 +38,27 @@ def _level(key: np.uint64, place: int) -> np.float32:
 
 @kernel
 def fill_with_spikes(
-    rates: np.ndarray, seed: np.uint64, stream: int, first: int, spikes: np.ndarray
+    rates: np.ndarray,
+    seed: np.uint64,
+    stream: int,
+    first: int,
+    spikes: np.ndarray,
+    first_step: int = 0,
 ) -> None:
     for sample in range(len(rates)):
         for step in range(len(spikes)):
-            key = _key(seed, stream, first + sample, step)
+            key = _key(seed, stream, first + sample, first_step + step)
             for i in range(rates.shape[1]):
                 spikes[step, sample, i] = _level(key, i) < rates[sample, i] * np.float32(_LEVELS)
 
 
 @kernel
-def _fill(seed: np.uint64, stream: int, first: int, found: np.ndarray) -> None:
+def _fill(
+    seed: np.uint64, stream: int, numbers: np.ndarray, first_step: int, found: np.ndarray
+) -> None:
     for step in range(found.shape[0]):
         for sample in range(found.shape[1]):
-            key = _key(seed, stream, first + sample, step)
+            key = _key(seed, stream, numbers[sample], first_step + step)
             for place in range(found.shape[2]):
                 found[step, sample, place] = _level(key, place) * np.float32(1 / _LEVELS)
 
@@ -73,16 +80,24 @@ def _count(means: np.ndarray, found: np.ndarray) -> None:
 
 
 def draw_noise(
-    node: Noise, steps: int, samples: int, seed: int, first: int, means: np.ndarray | None = None
+    node: Noise,
+    steps: int,
+    samples: int,
+    seed: int,
+    first: int | np.ndarray,
+    means: np.ndarray | None = None,
+    first_step: int = 0,
 ) -> np.ndarray:
     """Its float32 values [steps, samples, *shape], for the samples from number `first` on.
 
-    The first axis is 1 if it `is_held`. Poisson counts need their `means`.
+    `first` may instead hold the number of each sample. The first axis is 1 if it `is_held`.
+    Poisson counts need their `means`.
     """
     is_normal = node.distribution == "normal"
     rows = 1 if node.is_held else steps, samples
     found = np.empty((*rows, node.size * (1 + is_normal)), np.float32)
-    _fill(np.uint64(seed), _FIRST_STREAM + node.stream, first, found)
+    numbers = np.array(first if np.ndim(first) else first + np.arange(samples), np.int64)
+    _fill(np.uint64(seed), _FIRST_STREAM + node.stream, numbers, first_step, found)
     if means is not None:
         if not 0 <= means.min() <= means.max() <= _LEVELS / 2:
             raise NeurosarError(

@@ -8,17 +8,22 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from neurosar.errors import NeurosarError, UnsupportedError
+from neurosar.errors import UnsupportedError
 from neurosar.network.evaluate import delayed, evaluate, follows_steps, over_time
 from neurosar.network.host_nodes import Function, OverTime, StepRoute
 from neurosar.network.nodes import Delay, Node
+from neurosar.network.past import Past, check_length, so_far
 from neurosar.network.walks import downstream, upstream
 
 Loops = dict[str, tuple[str, ...]]
 
 
 def sequences(
-    by_name: Mapping[str, Node], known: Mapping[str, np.ndarray], wanted: Iterable[str], steps: int
+    by_name: Mapping[str, Node],
+    known: Mapping[str, np.ndarray],
+    wanted: Iterable[str],
+    steps: int,
+    past: Past | None = None,
 ) -> dict[str, np.ndarray]:
     """The sequences of the `wanted` nodes and of all that leads to them, loops included.
 
@@ -28,6 +33,8 @@ def sequences(
             that the wanted nodes depend on; `upstream` finds those.
         wanted: The names of the nodes to compute.
         steps: The length of a sequence. `in_full` gives it to one whose first axis is 1.
+        past: The steps that came before, if the samples are cut. A node that reduces over time
+            then gives in each step what it has found so far.
     """
     needed = upstream(by_name, wanted, ends=known)
     found = {
@@ -38,11 +45,13 @@ def sequences(
     samples = next(iter(known.values())).shape[1]
     waiting = {name: node for name, node in by_name.items() if name in needed - found.keys()}
     loops = find_loops(waiting, found)
+    check_length(waiting.values(), steps + (past.steps if past else 0))
     while waiting:
         before = len(waiting)
         for node in list(waiting.values()):
             if all(name in found for name in node.sources):
-                found[node.name] = _at_once(node, [found[name] for name in node.sources], steps)
+                sources = [found[name] for name in node.sources]
+                found[node.name] = _at_once(node, sources, steps, past)
                 del waiting[node.name]
         if len(waiting) == before:
             loop = next(
@@ -50,7 +59,8 @@ def sequences(
                 for name, loop in loops.items()
                 if name in waiting and upstream(waiting, loop, found) <= {*loop, *found}
             )
-            found |= _in_turns([waiting.pop(name) for name in loop], found, steps, samples)
+            members = [waiting.pop(name) for name in loop]
+            found |= _in_turns(members, found, steps, samples, past or Past())
     return found
 
 
@@ -59,30 +69,26 @@ def in_full(sequence: np.ndarray, steps: int) -> np.ndarray:
     return np.broadcast_to(sequence, (steps, *sequence.shape[1:]))
 
 
-def _at_once(node: Node, sources: Sequence[np.ndarray], steps: int) -> np.ndarray:
+def _at_once(
+    node: Node, sources: Sequence[np.ndarray], steps: int, past: Past | None
+) -> np.ndarray:
+    first = past.steps if past else 0
     if isinstance(node, Delay):
-        return delayed(node, in_full(sources[0], steps))
+        source = in_full(sources[0], steps)
+        return delayed(node, past.extended(node, source) if past else source)[-steps:]
     if isinstance(node, OverTime):
-        return over_time(node, in_full(sources[0], steps))[None]
+        source = in_full(sources[0], steps)
+        return so_far(node, source, past, first) if past else over_time(node, source)[None]
+    numbers = np.arange(first, first + steps)
     rows = steps if follows_steps(node) else max(map(len, sources)), sources[0].shape[1]
     if isinstance(node, Function):  # it broadcasts, so that its still parts are computed once
         program = node.program
-        values = program.run(dict(zip(program.inputs, sources, strict=True)), np.arange(steps))
+        values = program.run(dict(zip(program.inputs, sources, strict=True)), numbers)
         return np.broadcast_to(values[program.output], (*rows, *node.shape))
-    if isinstance(node, StepRoute):
-        _check_length(node, steps)
-        if len(sources[0]) == 1:
-            return sources[0].reshape(rows[1], -1)[:, node.index[:steps]].swapaxes(0, 1)
+    if isinstance(node, StepRoute) and len(sources[0]) == 1:
+        return sources[0].reshape(rows[1], -1)[:, node.index[numbers]].swapaxes(0, 1)
     flat = [in_full(each, rows[0]).reshape(-1, *each.shape[2:]) for each in sources]
-    return evaluate(node, flat, np.arange(rows[0]).repeat(rows[1])).reshape(*rows, *node.shape)
-
-
-def _check_length(node: StepRoute, steps: int) -> None:
-    if steps > len(node.index):
-        raise NeurosarError(
-            f"'{node.name}' holds values for {len(node.index)} steps, not for {steps}. Convert the "
-            "model again with that many."
-        )
+    return evaluate(node, flat, numbers[: rows[0]].repeat(rows[1])).reshape(*rows, *node.shape)
 
 
 def find_loops(nodes: Mapping[str, Node], ends: Container[str] = ()) -> Loops:
@@ -105,36 +111,42 @@ def find_loops(nodes: Mapping[str, Node], ends: Container[str] = ()) -> Loops:
 
 
 def step_by_step(
-    node: Node, sources: Sequence[Callable[[int], np.ndarray]], steps: int
+    node: Node, sources: Sequence[Callable[[int], np.ndarray]], past: Past
 ) -> Callable[[int], np.ndarray]:
-    """A function that gives one step of a node on a loop, from those that give its sources'."""
-    if isinstance(node, StepRoute):
-        _check_length(node, steps)
+    """A function that gives one step of a node, from those that give its sources'.
+
+    All of them count the steps from the end of `past`.
+    """
+    if isinstance(node, OverTime):
+        return lambda step: so_far(node, sources[0](step)[None], past, past.steps + step)[0]
     if not isinstance(node, Delay):
-        return lambda step: evaluate(node, [read(step) for read in sources], step)
+        return lambda step: evaluate(node, [read(step) for read in sources], past.steps + step)
     masks = {int(delay): node.steps == delay for delay in np.unique(node.steps)}
 
     def earlier(step: int) -> np.ndarray:
         found = np.zeros((), np.int8)
         for delay, mask in masks.items():
-            if delay <= step:
-                past = sources[0](step - delay)
-                found = past if len(masks) == 1 else np.where(mask, past, found)
+            if (at := step - delay) >= -past.steps:
+                then = sources[0](at) if at >= 0 else past.before[node.name][at]
+                found = then if len(masks) == 1 else np.where(mask, then, found)
         return found
 
     return earlier
 
 
 def _in_turns(
-    loop: Sequence[Node], outside: Mapping[str, np.ndarray], steps: int, samples: int
+    loop: Sequence[Node], outside: Mapping[str, np.ndarray], steps: int, samples: int, past: Past
 ) -> dict[str, np.ndarray]:
     found = {node.name: np.zeros((steps, samples, *node.shape), np.float32) for node in loop}
     every = {name: in_full(each, steps) for name, each in outside.items()} | found
     turns = {
-        node.name: step_by_step(node, [every[name].__getitem__ for name in node.sources], steps)
+        node.name: step_by_step(node, [every[name].__getitem__ for name in node.sources], past)
         for node in loop
     }
     for step in range(steps):
         for name, compute in turns.items():
             found[name][step] = compute(step)
+    for node in loop:
+        if isinstance(node, Delay):
+            past.extended(node, every[node.sources[0]])
     return found

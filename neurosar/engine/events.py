@@ -1,0 +1,89 @@
+"""Input that comes as `SparseSteps`. It is read entry by entry, and its zeros cost nothing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from neurosar.data.sparse import SparseSteps
+from neurosar.engine.batch import Values
+from neurosar.engine.slots import TILE, Slots
+from neurosar.network.nodes import Input, Shape
+from neurosar.runs.provenance import as_hashed
+from neurosar.support.jit import kernel
+
+_HASHED_BYTES = 1 << 19
+
+
+class Entries(NamedTuple):
+    rows: np.ndarray
+    places: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, given: SparseSteps, rows: np.ndarray) -> "Entries":
+        """`rows` has the number that each [step, sample] is to get."""
+        parts = [slice(bounds[0], bounds[-1]) for bounds in given.bounds]
+        places = np.concatenate([given.places[part] for part in parts], dtype=np.int64)
+        values = (
+            np.ones(len(places), np.float32)
+            if given.values is None
+            else np.concatenate([given.values[part] for part in parts])
+        )
+        return cls(np.repeat(rows.T.ravel(), np.diff(given.bounds).ravel()), places, values)
+
+
+class SparseValues(Values):
+    """Values with a row for each slot. The rows are made only if a reader needs them."""
+
+    def __init__(self, entries: Entries, slots: Slots, shape: Shape) -> None:
+        self.entries, self.shape = entries, (len(slots.step), *shape)
+
+    @cached_property
+    def rows(self) -> np.ndarray:  # type: ignore[override]
+        rows = np.zeros(self.shape, self.entries.values.dtype)
+        rows.reshape(len(rows), -1)[self.entries.rows, self.entries.places] = self.entries.values
+        return rows
+
+
+@kernel
+def set_bits(trains: np.ndarray, start: int, slots: np.ndarray, places: np.ndarray) -> None:
+    for entry in range(len(slots)):
+        trains[slots[entry] // TILE, start + places[entry]] |= 1 << slots[entry] % TILE
+
+
+@dataclass(frozen=True, eq=False)
+class Hashed:
+    """It stands for `as_hashed(node, given)`, which may be too large to exist all at once.
+
+    Iterating gives the same bytes in short stretches, each of which is valid until the next.
+    """
+
+    node: Input
+    given: np.ndarray | SparseSteps
+
+    def __getitem__(self, samples: slice) -> "Hashed":
+        return replace(self, given=self.given[:, samples])
+
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
+        return as_hashed(self.node, np.asarray(self.given))
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        node, (steps, samples) = self.node, self.given.shape[:2]
+        width, dtype = (-(-node.size // 8), "u1") if node.spiking else (node.size, "<f4")
+        size = min(steps, max(1, _HASHED_BYTES // (width * np.dtype(dtype).itemsize)))
+        stretch = np.zeros((size, width), dtype)
+        for sample in range(samples):
+            for first in range(0, steps, size):
+                part = self.given[first : first + size, sample : sample + 1]
+                if not isinstance(part, SparseSteps):
+                    yield as_hashed(node, part)
+                    continue
+                rows, places, values = Entries.of(part, np.arange(len(part))[:, None])
+                if node.spiking:
+                    places, values = places >> 3, (1 << (places & 7)).astype(np.uint8)
+                np.add.at(stretch, (rows, places), values)
+                yield stretch[: len(part)]
+                stretch[rows, places] = 0
