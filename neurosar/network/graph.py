@@ -91,6 +91,8 @@ class Network:
     front: tuple[Node, ...] = ()
     steps: int | None = None
     """The number of steps it was converted with, which is the default for simulation."""
+    step_time: float | None = None
+    """The seconds in a step, if it was converted with them, which is the default for simulation."""
     fixed_steps: bool = False
     """Whether it computes the model's function for that number of steps only."""
     readout: Readout = field(default_factory=Readout)
@@ -104,6 +106,8 @@ class Network:
     hardware: Hardware | None = None
     weight_bits: int | None = None
     """The width that its weights were rounded to. None if they came as integers, or are floats."""
+    stock: bool = False
+    """Whether it came from `stock=True`, so that a chip pads each of its samples."""
     original: "Network | None" = None
     """The network as imported, before any pass."""
     notes: tuple[str, ...] = ()
@@ -252,6 +256,7 @@ class Network:
             "output": self.output,
             "front": [node.to_content() for node in self.front],
             "steps": self.steps,
+            "step_time": self.step_time,
             "fixed_steps": self.fixed_steps,
             "readout": self.readout.to_content(),
             "signature": self.signature.to_content(),
@@ -260,6 +265,7 @@ class Network:
             "model_size": self.model_size and asdict(self.model_size),
             "hardware": self.hardware and self.hardware.model_dump(),
             "weight_bits": self.weight_bits,
+            "stock": self.stock,
             "original": self.original and self.original.to_content(),
             "notes": notes_to_store(self.notes),
             "fidelity": [asdict(layer) for layer in self.fidelity],
@@ -278,6 +284,7 @@ class Network:
             output=content["output"],
             front=tuple(node_from(**entry) for entry in content.get("front", ())),
             steps=content["steps"],
+            step_time=content.get("step_time"),
             fixed_steps=content["fixed_steps"],
             readout=content["readout"],
             signature=signature,
@@ -288,6 +295,7 @@ class Network:
             else None,
             hardware=content["hardware"] and Hardware.model_validate(content["hardware"]),
             weight_bits=content.get("weight_bits"),
+            stock=bool(content.get("stock")),
             original=content["original"] and cls.from_content(content["original"]),
             notes=stored_notes(content["notes"]),
             fidelity=tuple(LayerFidelity(**layer) for layer in content["fidelity"]),
