@@ -3,6 +3,7 @@
 import json
 import textwrap
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -18,10 +19,11 @@ from neurosar.errors import UnsupportedError, some_names, whole_number
 from neurosar.exporters.lava_head import head_of
 from neurosar.lava.graph import Graph
 from neurosar.lava.parts import stock_parts
-from neurosar.lava.stock import stock_graph
+from neurosar.lava.stock import stock_graph, verdict
 from neurosar.network.graph import Network
 from neurosar.network.inputs import formula, probe
 from neurosar.network.nodes import Input, Membrane
+from neurosar.network.padding import role_of
 from neurosar.support.folders import replacing_folder
 from neurosar.support.installation import PACKAGE, __version__
 from neurosar.support.text import bullets, printable
@@ -57,7 +59,7 @@ def write_folder(
             np.savez_compressed(folder / f"{name}.npz", **named)
         for name in _SCRIPTS:
             (folder / name).write_bytes((_TAKEAWAY / name).read_bytes())
-        notes.insert(0, _timing(network, content))
+        notes[:0] = _timing(network, content), *verdict(replace(network, steps=feed.steps))
         readme = Template((_TAKEAWAY / "README.md").read_text("utf-8")).substitute(
             version=__version__,
             notes=_as_text([*notes, *network.findings]),
@@ -128,7 +130,7 @@ def _content(graph: Graph, feed: Feed, notes: list[str]) -> dict[str, Any]:
         name: int(graph.latency[stage]) for stage in wiring.layers for name in stage.places
     }
     recorded = [(name, "spikes") for name in graph.output.places]
-    recorded += [(node.name, "last voltages") for node in network.populations]
+    recorded += [(node.name, "last voltages") for node in network.populations if not role_of(node)]
     head = readout = None
     try:
         found = head_of(network, set(latencies))

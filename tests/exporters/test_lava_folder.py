@@ -47,8 +47,8 @@ def test_a_default_snntorch_model_runs_on_lava_alone(tmp_path, command):
     )
     images = np.random.default_rng(0).random((5, 1, 5, 6), np.float32) * 3
     np.savez(tmp_path / "data.npz", images=images)
-    example = torch.from_numpy(images).expand(6, -1, -1, -1, -1)
-    network = neurosar.convert(model, example, data=example, stock=True)
+    example = torch.from_numpy(images)
+    network = neurosar.convert(model, example, data=tmp_path / "data.npz", steps=6, stock=True)
     network.save(tmp_path / "net.h5")
     folder, run = tmp_path / "to go", neurosar.simulate(network, tmp_path / "data.npz")
     printed = command(f"export {tmp_path}/net.h5 -o '{folder}/' --data {tmp_path}/data.npz")
@@ -82,7 +82,7 @@ def test_the_check_passes_and_then_notices_one_changed_weight(tmp_path, family):
 @pytest.mark.parametrize("over", ["sum", "mean", "last", "max", "first-spike", "each-step"])
 @pytest.mark.parametrize("settings", [{}, {"population": 2, "gain": 3}, {"task": "map"}])
 def test_the_folders_readout_is_neurosars(over, settings):
-    output = np.random.default_rng(0).poisson(0.3, (7, 9, 4, 2)).astype(np.float32)
+    output = np.random.default_rng(0).poisson(0.3, (7, 9, 4, 2)).astype(np.float64)
     readout = Readout(named_over=over, least_wins=over == "first-spike", **settings)
     found = host_side.answers(vars(readout) | {"over": over}, output)
     assert_allclose(found["values"], readout.values(output), 1e-6)
