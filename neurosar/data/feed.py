@@ -39,6 +39,12 @@ class Feed:
     """The seconds that a step stands for, if that is known."""
     pick: Callable[[np.ndarray, int], Batch] | None = None
     """With `lengths`, it gives the samples of these numbers, padded to so many steps."""
+    numbers: np.ndarray | None = None
+    """In a `part`, the number that each of its samples has in the whole data."""
+
+    @property
+    def total_steps(self) -> int:
+        return self.samples * self.steps if self.lengths is None else int(self.lengths.sum())
 
     def batches(self, size: int) -> Iterator[Batch]:
         for batch in self.sparse_batches(size):
@@ -58,7 +64,11 @@ class Feed:
 
         labels = None if self.labels is None else self.labels[:samples]
         lengths = None if self.lengths is None else self.lengths[:samples]
-        return replace(self, samples=samples, read=read, labels=labels, lengths=lengths)
+        steps = self.steps if lengths is None else int(lengths.max())
+        if lengths is not None:
+            read = self.part(np.arange(samples)).read  # type: ignore[assignment]
+            labels = labels[:, :steps] if labels is not None and self.readout.is_per_step else labels
+        return replace(self, samples=samples, steps=steps, read=read, labels=labels, lengths=lengths)
 
     def part(self, samples: np.ndarray) -> "Feed":
         """Give these of its samples of unequal lengths, all padded to the longest among them."""
@@ -71,7 +81,8 @@ class Feed:
             for first in range(0, len(samples), size):
                 yield pick(samples[first : first + size], steps)
 
-        return Feed(len(samples), steps, read, origin=self.origin, step_time=self.step_time)
+        details: Any = {"origin": self.origin, "step_time": self.step_time}
+        return Feed(len(samples), steps, read, numbers=self.start + samples, **details)
 
     def shards(self, size: int) -> Iterator["Feed"]:
         """Give consecutive parts in memory, which encode their samples just as the whole does."""

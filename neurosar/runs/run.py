@@ -1,7 +1,7 @@
 """A finished simulation."""
 
 from dataclasses import asdict, dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,9 @@ from neurosar.runs.port import PortCounts
 from neurosar.runs.provenance import Provenance
 from neurosar.runs.raster import Raster
 from neurosar.runs.results import Trace
+from neurosar.runs.steps import as_loaded, as_stored, by_sample, each_sample, held, linear, timeline_of
+from neurosar.runs.timeline import Thinned, Timeline
+from neurosar.runs.per_step import StepSpread
 from neurosar.runs.stopping import ClassLeads, Stopped
 from neurosar.support import container
 from neurosar.targets import Hardware
@@ -59,17 +62,20 @@ class LayerCounts:
 
     @property
     def synaptic_events(self) -> np.ndarray:
-        return self.dense_events + self.conv_events
+        return linear(lambda _, dense, conv: dense + conv, self.dense_events, self.conv_events)
 
     @property
     def neuron_updates(self) -> np.ndarray:
         """Every neuron is updated in every step."""
-        return np.broadcast_to(np.int64(self.neurons), self.spikes.shape)
+        return self._in_each_step(self.neurons)
 
     @property
     def extra_instructions(self) -> np.ndarray:
         """The instructions by which those updates are longer than LIF's."""
-        return self.neuron_updates * (self.program.extra_instructions if self.program else 0)
+        return self._in_each_step(self.program.extra_instructions * self.neurons if self.program else 0)
+
+    def _in_each_step(self, count: int) -> np.ndarray:
+        return linear(lambda steps, x: np.broadcast_to(np.int64(steps * count), x.shape), self.spikes)
 
     def to_content(self) -> dict[str, Any]:
         """What a file holds of it."""
@@ -146,7 +152,8 @@ class Run:
     signature: Signature = field(default_factory=Signature)
     host: HostWork | None = None
     lengths: np.ndarray | None = None
-    """The steps of each sample, if they differ. Outputs and counts are 0 behind a sample's end."""
+    """The steps of each sample, if they differ. Outputs and counts are then `Steps`, which are
+    used as arrays that are 0 behind a sample's end."""
     step_time: float | None = None
     """The seconds that a step stands for, if that is known."""
     original_scores: np.ndarray | None = None
@@ -164,8 +171,18 @@ class Run:
 
     @property
     def steps(self) -> int:
-        """The number of steps of each sample."""
+        """The number of steps of each sample, or of the longest if they have `lengths`."""
         return self.output.shape[0]
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        """Which steps its arrays hold, and where."""
+        return timeline_of(self.output)
+
+    @property
+    def holds_all_steps(self) -> bool:
+        """False if it was so long that it has only totals, its last step and a sample of steps."""
+        return not isinstance(self.timeline, Thinned)
 
     @property
     def samples(self) -> int:
@@ -182,14 +199,18 @@ class Run:
         """What the model's forward returns for this input, in its own layout.
 
         The steps of a one-step model are stacked as [steps, samples, ...]. Several outputs come as
-        a tuple, or as a dict if forward returns one.
+        a tuple, or as a dict if forward returns one. With `lengths`, a result that has steps is a
+        list with each sample's own, and any other comes from each sample's own steps.
         """
-        return self.signature.results([self.output, *self.other_outputs])
+        outputs = [self.output, *self.other_outputs]
+        if self.lengths is None:
+            return self.signature.results(outputs)
+        return self.signature.results([each_sample(each, self.lengths) for each in outputs])
 
     @property
     def has_answers(self) -> bool:
         """Whether the readout gives `predictions` of any kind."""
-        is_known = self.kept_values is not None or not self.readout.is_lost
+        is_known = self.kept_values is not None or (self.holds_all_steps and not self.readout.is_lost)
         return is_known and self.readout.has_answers(self.output.shape[2:])
 
     @property
@@ -202,7 +223,10 @@ class Run:
         """What the readout makes of each sample's steps: class scores, times or other values."""
         if self.kept_values is not None:
             return self.kept_values
-        return self.readout.values(self.output, self.lengths, self.signature)
+        values = partial(self.readout.values, signature=self.signature)
+        if self.readout.is_per_step or not self.holds_all_steps:
+            return values(np.asarray(self.output), self.lengths)
+        return by_sample(values, self.output, self.lengths)
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
@@ -282,6 +306,13 @@ class Run:
         """For each sample, the updates of the user's neurons."""
         return self.total("neuron_updates", "neurons")
 
+    @cached_property
+    def spikes_per_step(self) -> StepSpread:
+        """The mean, the percentiles and the highest of the spikes of the user's neurons in a step."""
+        own = (held(each.spikes) for each in self.layers.values() if each.kind == "neurons")
+        spikes = sum(own, np.zeros(self.timeline.shape[::-1], np.int64))
+        return StepSpread.of(spikes.T, self.timeline, self.spikes.sum())
+
     def save(self, path: str | Path) -> None:
         """Write one HDF5 file, which `neurosar.load` opens."""
         content = {member.name: getattr(self, member.name) for member in fields(self)} | {
@@ -302,12 +333,12 @@ class Run:
             "raster": self.raster and vars(self.raster),
             "provenance": self.provenance and vars(self.provenance),
         }
-        container.write(Path(path), "run", VERSION, content, self)
+        container.write(Path(path), "run", VERSION, as_stored(content), self)
 
     @classmethod
     def from_content(cls, content: dict[str, Any]) -> "Run":
         """The run that a file of any version holds."""
-        content, readout = dict(content), Readout.from_content(content["readout"])
+        content, readout = as_loaded(content), Readout.from_content(content["readout"])
         if not content.pop("gives_scores", True):  # as version 4 has it
             readout = replace(readout, gives_scores=False)
         layers = {name: LayerCounts.from_content(layer) for name, layer in content["layers"]}

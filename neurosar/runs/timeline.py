@@ -62,6 +62,13 @@ class Timeline:
     def weighted(self, values: np.ndarray) -> np.ndarray:
         return values if self.weights is None else values * self.weights
 
+    def counted(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The values of the steps that count, in one axis, and how many each stands for."""
+        if self.weights is None:
+            return values.ravel(), np.broadcast_to(1, values.size)
+        counts = self.weights > 0
+        return values[:, counts].ravel(), np.tile(self.weights[counts], len(values))
+
     def sums(self, values: np.ndarray) -> np.ndarray:
         """Sum over each sample's steps, to [..., samples]."""
         return self.weighted(values).sum(-1)

@@ -84,7 +84,7 @@ def run_of(
     sums = network.signature.apart(totals.output) if totals else [None] * len(outputs)
     output, *others = map(whole, outputs, sums)
     assert results.raster is not None
-    return Run(
+    run = Run(
         output=output,
         other_outputs=tuple(others),
         layers={layer.name: counts(index, layer) for index, layer in enumerate(counted)},
@@ -103,6 +103,7 @@ def run_of(
         lengths=timeline.lengths if isinstance(timeline, Ragged) else None,
         **members,
     )
+    return replace(run, kept_values=run.values) if run.readout.function and not totals else run
 
 
 def crossings(

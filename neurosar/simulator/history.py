@@ -114,9 +114,6 @@ class History:
         if self._thinning is None:
             arrays = {key: each.copy() for key, each in arrays.items()}
             timeline, values = Timeline.of(self.samples, self.steps), None
-            if readout.function:
-                output = network.signature.apart(arrays["output"])[0]
-                values = readout.values(output, None, network.signature)
         else:
             thinned = self._thinning.after(arrays)
             arrays, timeline, values = thinned.kept, thinned.timeline, thinned.values

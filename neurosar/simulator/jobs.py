@@ -1,7 +1,6 @@
-"""All the passes that one simulation makes over its samples, here or in shards on a cluster."""
+"""All the passes that one simulation makes over its samples, or over a shard of them."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,15 +16,13 @@ from neurosar.passes.fold import fold
 from neurosar.passes.front_end import with_front
 from neurosar.passes.mismatch import mismatched
 from neurosar.runs.collecting import collect
+from neurosar.runs.port import bias_writes
 from neurosar.runs.results import Results
 from neurosar.simulator.backends import Backend, Engine, Progress, Request, checked_batches
 from neurosar.simulator.front_pass import run_front, with_the_front
-from neurosar.support import cluster
 
 Answers = np.ndarray | None
-Shard = tuple[list[Results], Answers, Answers]
-
-_SHARDS_A_THREAD = 4
+Shard = tuple[Iterable[Results], Answers, Answers]
 
 
 @once_per_network
@@ -64,52 +61,63 @@ class Simulation:
     def run(self, feed: Feed, progress: Progress | None) -> Outcome:
         if self.network.front:  # what it gives is kept in memory, so it takes a shard at a time
             shards = map(self.run_shard, feed.shards(shard_size(self.network, feed.steps)))
-            return _joined(shards, feed.samples, progress)
+            return joined(shards, feed.samples, progress)
         own, counted = (progress, None) if self.backend.reports_progress else (None, progress)
         whole = collect(self._shown_batches(feed, own), feed.samples, counted)
-        return Outcome(*whole, self._chips_answers(feed, progress), self._models_answers(feed))
+        return Outcome(*whole, self._chips_answers(feed, None, progress), self._models_answers(feed))
 
     def run_shard(self, feed: Feed) -> Shard:
+        batches, *answers = self.passes(feed)
+        return list(batches), *answers  # type: ignore[return-value]
+
+    def passes(self, feed: Feed) -> Shard:
+        """The batches, which run as they are read, and the answers from each sample's own steps."""
+        lengths, feed = feed.lengths, replace(feed, lengths=None)
         if self.network.front:
             recorded = self.record - self.network.by_name.keys()
-            handed, front = run_front(self.network, feed, self.seed, recorded, self._threads)
+            handed, front = run_front(self.network, feed, self.seed, recorded, self.threads_used)
             batches = with_the_front(self._shown_batches(handed, None), front)
         else:
             handed, batches = feed, self._shown_batches(feed, None)
-        return list(batches), self._chips_answers(handed, None), self._models_answers(feed)
+        return batches, self._chips_answers(handed, lengths), self._models_answers(feed, lengths)
 
     @property
-    def _threads(self) -> int:
+    def threads_used(self) -> int:
         return self.threads or available_threads()
 
     def _shown_batches(self, feed: Feed, progress: Progress | None) -> Iterator[Results]:
         record = self.record.intersection(self.network.by_name)
         work = self.shown, feed, record, traffic_of(self.network)
-        return checked_batches(
-            self.backend, Request(*work, self.threads, self.batch_size, progress)
-        )
+        request = Request(*work, self.threads, self.batch_size, progress)
+        for batch in checked_batches(self.backend, request):
+            if batch.cores is not None:
+                writes = bias_writes(self.network, batch.inputs, feed.steps, {})
+                batch = replace(batch, writes=writes)
+            yield batch
 
-    def _chips_answers(self, feed: Feed, progress: Progress | None) -> Answers:
+    def _chips_answers(
+        self, feed: Feed, lengths: np.ndarray | None, progress: Progress | None = None
+    ) -> Answers:
         """The answers of the chips that are drawn with mismatch."""
         drawn = []
         for index in range(self.chips):
             chip = mismatched(self.network, self.seed, index)
             request = Request(chip, feed, threads=self.threads, batch_size=self.batch_size)
-            values = self._values(checked_batches(self.backend, request), feed)
-            drawn.append(self.readout.answers(values, feed.lengths))
+            values = self._values(checked_batches(self.backend, request), lengths)
+            drawn.append(self.readout.answers(values, lengths))
             if progress:
                 progress(index + 1, self.chips)
         return np.stack(drawn) if drawn else None
 
-    def _models_answers(self, feed: Feed) -> Answers:
+    def _models_answers(self, feed: Feed, lengths: np.ndarray | None = None) -> Answers:
         """The readout's values for the model before conversion, which draws the same noise."""
         if not (self.compare and (model := _unquantised(self.network))):
             return None
-        feed = through_front(model, feed, self.seed, self._threads)
-        return self._values(Engine().run(Request(model, feed, threads=self.threads)), feed)
+        feed = through_front(model, feed, self.seed, self.threads_used)
+        return self._values(Engine().run(Request(model, feed, threads=self.threads)), lengths)
 
-    def _values(self, batches: Iterator[Results], feed: Feed) -> np.ndarray:
-        signature, left, found = self.network.signature, feed.lengths, []
+    def _values(self, batches: Iterator[Results], left: np.ndarray | None) -> np.ndarray:
+        signature, found = self.network.signature, []
         for batch in batches:
             output, lengths = signature.apart(batch.output)[0], None
             if left is not None:
@@ -118,18 +126,7 @@ class Simulation:
         return np.concatenate(found)
 
 
-def sharded(job: Simulation, feed: Feed, scheduler: str, progress: Progress | None) -> Outcome:
-    """Run on a Dask cluster. This process reads the data, so the workers need no files."""
-    with cluster.connected(scheduler) as client:
-        even = math.ceil(feed.samples / (_SHARDS_A_THREAD * cluster.threads_of(client)))
-        size = min(even, shard_size(job.network, feed.steps))
-        # Each of Dask's threads takes a shard of its own.
-        run_shard = replace(job, threads=job.threads or 1).run_shard
-        shards = cluster.in_order(client, run_shard, feed.shards(size))
-        return _joined(shards, feed.samples, progress)
-
-
-def _joined(shards: Iterator[Shard], samples: int, progress: Progress | None) -> Outcome:
+def joined(shards: Iterator[Shard], samples: int, progress: Progress | None) -> Outcome:
     answers = []
 
     def batches() -> Iterator[Results]:

@@ -35,7 +35,10 @@ from neurosar.runs.raster import Raster
 from neurosar.runs.results import Results
 from neurosar.runs.run import LayerCounts, Run
 from neurosar.simulator.backends import Backend, Progress, backend_of
-from neurosar.simulator.jobs import Simulation, sharded
+from neurosar.simulator.building import run_of
+from neurosar.simulator.jobs import Simulation
+from neurosar.simulator.sharing import run_here, sharded
+from neurosar.runs.timeline import Ragged, Timeline
 from neurosar.support.overwriting import remembers_inputs
 
 MAX_RESULT_BYTES = 16 << 30
@@ -149,56 +152,36 @@ def simulate(
         network, read, backend, seed, chip, chips, recorded, compare, threads, batch_size
     )
     _log.info("Simulating %d samples of %d steps on %s", feed.samples, feed.steps, backend.name)
-    outcome = (
-        job.run(feed, progress) if scheduler is None else sharded(job, feed, scheduler, progress)
-    )
-    results = outcome.results
-    counted, once = [*front_layers(network), *layers(job.shown)], computed_once(network)
-    for layer, tallies in zip(counted, results.tallies, strict=True):
-        if layer.kind == "host" and layer.name in once:
-            tallies[:, :-1] = 0
-    notes = *network.all_notes, *feed.notes
-    if host := host_work(network, feed.steps, still_inputs(network, feed)):
-        notes = host.noted_in(notes, is_priced=network.hardware is not None)
+    if scheduler is None:
+        outcome = run_here(job, feed, progress)
+    else:
+        outcome = sharded(job, feed, scheduler, progress)
+    notes = feed.notes
     if feed.labels is not None and not read.gives_scores:
         notes = *notes, Finding("labels-mismatch", NOT_SCORES)
-    cores = None
-    if network.mapping and traffic and results.cores is not None:
-        cores = CoreCounts(network.mapping, traffic.meters, results.cores)
-    assert results.raster is not None
     whole_file = Path(inputs) if isinstance(inputs, str | Path) and not limit else None
-    output, *others = network.signature.apart(results.output)
-    before = outcome.original_values
-    return Run(
-        output=output,
-        other_outputs=tuple(others),
-        layers={layer.name: _counts(layer, results, index) for index, layer in enumerate(counted)},
-        traces=results.traces,
+    before, lengths = outcome.original_values, feed.lengths
+    return run_of(
+        network,
+        outcome.results,
+        Timeline.of(feed.samples, feed.steps) if lengths is None else Ragged(lengths),
+        shown=job.shown,
+        still=still_inputs(network, feed),
+        notes=notes,
         readout=read,
         labels=feed.labels,
         classes=feed.classes,
-        original_predictions=None if before is None else read.answers(before, feed.lengths),
+        original_predictions=None if before is None else read.answers(before, lengths),
         original_scores=before if read.task == "classes" else None,
-        kept_values=read.function and read.values(output, feed.lengths, network.signature),
-        hardware=network.hardware,
-        weight_bits=network.weight_bits,
         backend=backend.name,
         data=feed.origin,
         synthetic=feed.synthetic,
         multiply_accumulates=macs,
-        host=host,
-        notes=notes,
-        cores=cores,
-        port=_port_counts(network, counted, results, feed, seed) if cores else None,
         chip=chip,
         chip_predictions=outcome.chip_predictions,
-        fixed_steps=network.fixed_steps or looks_ahead(network),
-        raster=Raster.of(network, results.raster),
         provenance=Provenance.of(
             network, backend.packages, seed, outcome.input_hashes, whole_file, feed.labels
         ),
-        signature=network.signature,
-        lengths=feed.lengths,
         step_time=feed.step_time,
     )
 
@@ -236,41 +219,9 @@ def _check_recording(
     nodes = [(front | network.by_name)[name] for name in (network.output, *recorded)]
     per_slot = sum(node.size * (9 if isinstance(node, Neurons) else 4) for node in nodes)
     per_slot += traffic.matrix.shape[0] * traffic.dtype.itemsize if traffic else 0
-    if (needed := per_slot * feed.steps * feed.samples) > MAX_RESULT_BYTES:
+    if (needed := per_slot * feed.total_steps) > MAX_RESULT_BYTES:
         raise NeurosarError(
             f"The output, the recordings and the cores' counts would take "
             f"{needed / 2**30:,.0f} GiB; the limit is {MAX_RESULT_BYTES >> 30} GiB. "
             "Use fewer samples or steps, or record fewer layers."
         )
-
-
-def _counts(layer: CountedLayer, results: Results, index: int) -> LayerCounts:
-    return LayerCounts(
-        kind=layer.kind,
-        shape=layer.shape,
-        neurons=layer.neurons,
-        program=layer.program,
-        overflows=None if results.overflows is None else results.overflows[index],
-        **dict(zip(TALLIES[:-1], results.tallies[index, :-1], strict=True)),
-    )
-
-
-def _port_counts(
-    network: Network, counted: list[CountedLayer], results: Results, feed: Feed, seed: int
-) -> PortCounts:
-    spikes, values = np.zeros((2, 2, feed.steps, feed.samples), np.int64)
-    for layer, crossings in zip(counted, results.tallies[:, -1], strict=True):
-        if layer.crossing is not None:
-            events = spikes if layer.name in network.spiking else values
-            events[int(layer.kind != "input")] += crossings
-    values[1] += sum(network[name].size for name in network.read_out)
-    # A bias keeps its value, so it is written in the first step and whenever it changes.
-    held, size = held_inputs(network), 8
-    for index, batch in enumerate(through_front(network, feed, seed).batches(size) if held else ()):
-        written = values[0, :, index * size : (index + 1) * size]
-        for node, given in zip(network.inputs, batch, strict=True):
-            if node.name in held:
-                given = given[:, :, held[node.name]]
-                written[0] += given.shape[2]
-                written[1 : len(given)] += (given[1:] != given[:-1]).sum(2)
-    return PortCounts(spikes, values)
