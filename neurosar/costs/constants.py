@@ -107,8 +107,9 @@ class Sensitivity:
         if timed:
             clock, times = timed
             self.latency = times.latency
-            samples = max(_MOST_COUNTS // clock.counts[:, 0].size, _FEWEST_SAMPLES)
-            picked = np.random.default_rng(0).permutation(len(times.steps))[:samples]
+            picked = np.random.default_rng(0).permutation(times.timeline.samples)
+            counts = times.timeline.held_lengths[picked].cumsum() * len(clock.counts)
+            picked = picked[: max((counts <= _MOST_COUNTS).sum(), _FEWEST_SAMPLES)]
             self.signals, self.times = clock.signals(picked), times.of_samples(picked)
 
     def constants(self, simulated: Hardware | None) -> tuple[Constant, ...]:
@@ -175,10 +176,10 @@ class Sensitivity:
             return Totals(sum(joules.values()), static, 0.0, 0.0, True)
         (clock, whole), times = self.timed, self.times
         if timing:
-            times = replace(times, steps=clock.lengths_if(self.signals, timing))
+            times = clock.retimed(times, self.signals, timing)
         if port and times.transfers and whole.transfers:
             times = replace(times, transfers=times.transfers.scaled(port))
-            spent = whole.transfers.scaled(port).joules.sum(2).mean(1)
+            spent = whole.transfers.scaled(port).in_all.joules.sum(2).mean(1)
             joules["port_in"], joules["port_out"] = spent.tolist()
         # The samples that were picked only tell by how much the whole run slows down.
         slower = times.pace.work / self.times.pace.work if self.times.pace.work else 1

@@ -10,6 +10,8 @@ from neurosar.costs.port import DIRECTIONS, Transfers
 from neurosar.costs.timing import Times
 from neurosar.runs.cores import COUNTERS, HOPS, CoreCounts
 from neurosar.runs.run import Run
+from neurosar.runs.steps import held
+from neurosar.runs.timeline import Timeline
 from neurosar.targets import Hardware, paper_accounting
 from neurosar.targets.figures import Basis, Price, weakest
 
@@ -40,6 +42,7 @@ _WITHOUT_CORES = {
     "instruction": "extra_instructions",
     "spike": "spikes",
 }
+_IN_EVERY_STEP = ("neuron_updates", "extra_instructions")
 
 
 @dataclass(frozen=True)
@@ -82,31 +85,46 @@ class Bill:
     """Each item stands under the name of its price."""
     layers: tuple[LayerEnergy, ...]
     dynamic: np.ndarray
-    """The dynamic energy in joules, as [samples, steps]."""
+    """The dynamic joules of each step, laid out as `timeline` says."""
+    timeline: Timeline
+    spent: np.ndarray
+    """Their sum for each sample, which is exact even if not all steps are held."""
+    afterwards: np.ndarray
+    """The dynamic joules of the steps behind each sample's end."""
     times: Times | None = None
     watts: float = 0.0
     """The static power of all the chips."""
 
     @property
     def by_sample(self) -> np.ndarray:
+        dynamic = self.spent + self.afterwards
         if not (times := self.times):
-            return self.dynamic.sum(1)
-        seconds = times.period if times.point.is_paced else times.pace.seconds.sum(1)
-        return self.dynamic.sum(1) + self.watts * seconds
+            return dynamic
+        if times.point.rate:
+            return dynamic + self.watts * times.period
+        own = self.timeline.lengths / self.timeline.mean_length
+        seconds = times.period * own if times.point.step_time else times.pace.by_sample
+        return dynamic + self.watts * seconds
 
     @cached_property
-    def _spent(self) -> np.ndarray:
-        return self.dynamic.cumsum(1)
+    def _so_far(self) -> np.ndarray:
+        return self.timeline.running(self.dynamic)
 
     def cut_short(self, steps: np.ndarray) -> float | None:
         """The joules of a mean inference if each sample runs so many steps of its mean length.
 
         It is None if the chip cannot keep up with the operating point even then.
         """
-        dynamic = float(self._spent[np.arange(len(steps)), steps - 1].mean())
+        lengths = self.timeline.lengths
+        steps = np.minimum(steps, lengths)
+        is_whole = steps == lengths
+        dynamic = float(
+            (self.timeline.at(self._so_far, steps - 1) + self.afterwards * is_whole).mean()
+        )
         if not (times := self.times):
             return dynamic
-        needs = float((times.pace.seconds.mean(1) * steps).mean()), float(steps.mean())
+        step = self.timeline.sums(times.pace.seconds) / lengths
+        needs = float((step * steps + times.pace.padding * is_whole).mean()), float(steps.mean())
         if not times.point.allows(*needs):
             return None
         return dynamic + self.watts * times.point.period(*needs)
@@ -129,7 +147,7 @@ def port_items(transfers: Transfers | None) -> dict[str, Item]:
         return {}
     return {
         f"port_{way}": Item.priced(f"bits {way} through the port", bits, transfers.port.bit_energy)
-        for way, bits in zip(DIRECTIONS, transfers.bits.sum(2).mean(1), strict=True)
+        for way, bits in zip(DIRECTIONS, transfers.in_all.bits.sum(2).mean(1), strict=True)
     }
 
 
@@ -151,30 +169,44 @@ def full_bill(cores: CoreCounts, hardware: Hardware, times: Times, empty_steps: 
         counts[name] += row
     items, layers = _itemised(counts, hardware)
     prices = event_prices(hardware)[meters.counter]
-    dynamic = cores.weighted(prices)
-    dynamic[:, -1] += empty_steps * (prices @ meters.offset)
+    weighted = cores.weighted(prices)
+    dynamic, spent = held(weighted), weighted.sum(1)
+    afterwards = empty_steps * (prices @ meters.offset)
+    afterwards += cores.padding_steps * (prices @ cores.padding_events)
     bases = [times.basis]
     if transfers := times.transfers:
         items |= port_items(transfers)
-        layers += (LayerEnergy("the port", 0.0, 0.0, float(transfers.joules.sum((0, 2)).mean())),)
+        joules = transfers.in_all.joules.sum((0, 2))
+        layers += (LayerEnergy("the port", 0.0, 0.0, float(joules.mean())),)
         dynamic += transfers.joules.sum(0)
+        spent = dynamic.sum(1) if dynamic is weighted else spent + joules
         bases += [transfers.port.bandwidth.basis] * bool((times.port > times.steps).any())
     static = Item.priced(STATIC, times.period * cores.mapping.chips, power)
     items["static_power"] = static if times.point.is_paced else static.timed_by(weakest(bases))
-    return Bill(items, layers, dynamic, times, cores.mapping.chips * power.si)
+    watts = cores.mapping.chips * power.si
+    return Bill(items, layers, dynamic, cores.timeline, spent, afterwards, times, watts)
 
 
 def bill_without_cores(run: Run, hardware: Hardware) -> Bill:
     """Price only synaptic events, spikes and updates, and take every update to be active."""
-    counts, dynamic = {}, np.zeros((run.samples, run.steps))
+    counts, dynamic, (spent, afterwards) = (
+        {},
+        np.zeros(run.timeline.shape),
+        np.zeros((2, run.samples)),
+    )
+    padding = run.timeline.steps_to(run.interval)
     for name, layer in run.layers.items():
         if layer.kind not in ("input", "host"):
             counts[name] = np.zeros(len(COUNTERS))
             for price, counter in _WITHOUT_CORES.items():
-                events = getattr(layer, counter)
-                counts[name][COUNTERS.index(price)] = events.sum() / run.samples
-                dynamic += events.T * hardware.energy.si(price)
-    return Bill(*_itemised(counts, hardware), dynamic)
+                events, joules = getattr(layer, counter), hardware.energy.si(price)
+                later = padding * (held(events)[0, 0] if counter in _IN_EVERY_STEP else 0)
+                counts[name][COUNTERS.index(price)] = (events.sum() + later.sum()) / run.samples
+                dynamic += held(events).T * joules
+                spent += events.sum(0) * joules
+                afterwards += later * joules
+    spent = run.timeline.sums(dynamic) if run.holds_all_steps else spent
+    return Bill(*_itemised(counts, hardware), dynamic, run.timeline, spent, afterwards)
 
 
 def _itemised(

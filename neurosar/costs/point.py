@@ -1,12 +1,14 @@
 """Operating points: how often inferences come, and whether the hardware keeps up with them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 
 import numpy as np
 
 from neurosar.errors import NeurosarError
 from neurosar.findings import Finding
+from neurosar.runs.timeline import Timeline
 from neurosar.support.text import si
 
 _SLACK = 1 + 1e-9
@@ -97,15 +99,29 @@ class Pace:
     """[samples, steps]: how long each step keeps it busy. A CNN has one step, for a whole batch."""
     step: str = "step"
     batch: int = 1
+    layout: Timeline | None = None
+    """How `seconds` are laid out, if not as that."""
+    padding: np.ndarray | float = 0.0
+    """The seconds that it works behind each sample's end."""
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return self.layout or Timeline.of(*self.seconds.shape)
 
     @property
-    def steps(self) -> int:
-        return self.seconds.shape[1]
+    def steps(self) -> float:
+        """The steps of a mean inference."""
+        return self.timeline.mean_length
+
+    @cached_property
+    def by_sample(self) -> np.ndarray:
+        """The seconds of each inference, flat out."""
+        return self.timeline.sums(self.seconds) + self.padding
 
     @property
     def work(self) -> float:
         """The seconds of a mean inference, flat out."""
-        return float(self.seconds.sum(1).mean()) / self.batch
+        return float(self.by_sample.mean()) / self.batch
 
     @property
     def period(self) -> float:
@@ -119,13 +135,14 @@ class Pace:
     def deadlines(self) -> Deadlines | None:
         if not self.point.is_paced:
             return None
-        of, taken, allowed = self.step, self.seconds, self.point.step_time
+        of, allowed = self.step, self.point.step_time
+        taken, weights = self.timeline.counted(self.seconds)
         if allowed is None:
-            of, taken = "inference", self.seconds.sum(1)
+            of, taken, weights = "inference", self.by_sample, np.ones(self.timeline.samples)
             allowed = self.point.interval(self.steps)
         of, allowed = "batch" if self.batch > 1 else of, allowed * self.batch
-        missed = int((taken > allowed * _SLACK).sum())
-        return Deadlines(of, allowed, float(taken.max()), missed, taken.size)
+        missed = round(weights[taken > allowed * _SLACK].sum())
+        return Deadlines(of, allowed, float(taken.max()), missed, round(weights.sum()))
 
     def findings(self) -> list[Finding]:
         point, deadlines = self.point, self.deadlines

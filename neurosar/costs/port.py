@@ -7,6 +7,7 @@ import numpy as np
 
 from neurosar.findings import Finding
 from neurosar.runs.port import PortCounts
+from neurosar.runs.steps import Steps, held
 from neurosar.targets.rates import Port
 from neurosar.targets.schema import EventPort
 
@@ -19,12 +20,23 @@ class Transfers:
     parts: dict[str, np.ndarray]
     """Bits [DIRECTIONS, samples, steps], by the name of the figure that gives their size."""
     factors: Mapping[str, float] = field(default_factory=dict)
+    totals: dict[str, np.ndarray] | None = None
+    """Their sums over each sample's steps, unless the parts hold all steps as [samples, steps]."""
 
     @classmethod
     def of(cls, counts: PortCounts, port: EventPort) -> "Transfers":
-        spikes, values = counts.spikes.swapaxes(1, 2), counts.values.swapaxes(1, 2)
-        sizes = port.spike_bits.value, port.value_bits.value
-        return cls(port, {"spike_bits": spikes * sizes[0], "value_bits": values * sizes[1]})
+        events = {"spike_bits": counts.spikes, "value_bits": counts.values}
+        sizes = {name: getattr(port, name).value for name in events}
+        parts = {name: held(x).swapaxes(1, 2) * sizes[name] for name, x in events.items()}
+        if not isinstance(counts.spikes, Steps):
+            return cls(port, parts)
+        totals = {name: x.sum(1)[:, :, None] * sizes[name] for name, x in events.items()}
+        return cls(port, parts, totals=totals)
+
+    @property
+    def in_all(self) -> "Transfers":
+        """Transfers whose sums over the last axis are those of each sample."""
+        return self if self.totals is None else replace(self, parts=self.totals, totals=None)
 
     def scaled(self, factors: Mapping[str, float]) -> "Transfers":
         """Give these transfers as they would be if some of the port's figures were multiplied."""

@@ -16,6 +16,8 @@ from scipy.sparse import csr_array
 from neurosar.costs.point import FLAT_OUT, OperatingPoint, Pace
 from neurosar.costs.port import Transfers
 from neurosar.runs.cores import COUNTERS, HOPS, SENDING, CoreCounts
+from neurosar.runs.steps import held
+from neurosar.runs.timeline import Thinned, Timeline
 from neurosar.targets import Hardware
 from neurosar.targets.figures import Basis, weakest
 
@@ -32,6 +34,8 @@ class Times:
 
     steps: np.ndarray
     """[samples, steps]: how long the cores and the mesh take for each of the chip's steps."""
+    timeline: Timeline
+    """How all arrays over samples and steps are laid out."""
     depth: int
     """The steps that the last layer runs behind the input."""
     barrier: float
@@ -41,6 +45,9 @@ class Times:
     """[places]: the length of all the steps in which each was the slowest."""
     basis: Basis
     """The weakest among the times that set the length of a step."""
+    interval: int | None = None
+    padding_step: float = 0.0
+    """The length of each step from a sample's end to that of the chip's `interval`."""
     point: OperatingPoint = FLAT_OUT
     transfers: Transfers | None = None
     """It is None if the port is left out."""
@@ -51,11 +58,13 @@ class Times:
         if self.transfers is None:
             return np.zeros((2, 1, 1))
         inward, outward = self.transfers.seconds
-        return np.stack([inward, np.roll(outward, self.depth, 1)])
+        return np.stack([inward, self.timeline.delayed(outward, self.depth)])
 
     @cached_property
     def pace(self) -> Pace:
-        return Pace(self.point, np.maximum(self.steps, self.port.max(0)))
+        seconds = np.maximum(self.steps, self.port.max(0))
+        padding = self.padding_step * self.timeline.steps_to(self.interval)
+        return Pace(self.point, seconds, layout=self.timeline, padding=padding)
 
     @property
     def period(self) -> float:
@@ -65,25 +74,46 @@ class Times:
     @property
     def latency(self) -> float:
         """The seconds from the first input to the last output, which is `depth` steps late."""
-        return float(self.until(np.full(len(self.steps), self.steps.shape[1] + self.depth)).mean())
+        return float(self.until(self.timeline.lengths + self.depth).mean())
 
     @property
     def draining_steps(self) -> float:
         """The steps that an inference adds to empty the pipeline, if no other follows at once."""
         if not (self.point.rate and self.pace.work):
             return 0.0
-        spare = (self.period - self.pace.work) / self.steps.mean()
+        spare = (self.period - self.pace.work) / self.timeline.mean(self.steps)
         return float(min(self.depth, spare))
 
     def until(self, steps: np.ndarray) -> np.ndarray:
         """For each sample: the length of its first so many steps, which may go round again."""
-        index = np.arange(steps.max())
-        wrapped = index % self.steps.shape[1]
-        work = self.pace.seconds[:, wrapped]
-        if self.point.rate and work.sum(1).mean() * self.point.rate <= 1:
-            # The next inference is still far off, so no input comes in while this one drains.
-            draining = np.maximum(self.steps, self.port[1])[:, wrapped]
-            work = np.where(index == wrapped, work, draining)
+        timeline, seconds = self.timeline, self.pace.seconds
+        if isinstance(timeline, Thinned):  # beside so many steps, a wait at the end is nothing
+            step = np.maximum(timeline.sums(seconds) / timeline.lengths, self.point.step_time or 0)
+            return steps * step
+        groups, spans = (
+            list(timeline.groups()),
+            np.minimum(timeline.lengths + self.depth, steps.max()),
+        )
+        works = [timeline.wrapped(seconds, group, spans[group].max()) for group in groups]
+        if self.point.rate:
+            whole = sum(
+                (work * (np.arange(work.shape[1]) < spans[group, None])).sum()
+                for group, work in zip(groups, works, strict=True)
+            )
+            # If the next inference is still far off, no input comes in while this one drains.
+            if whole / timeline.samples * self.point.rate <= 1:
+                draining = np.maximum(self.steps, self.port[1])
+                for group, work in zip(groups, works, strict=True):
+                    is_over = np.arange(work.shape[1]) >= timeline.lengths[group, None]
+                    work[is_over] = timeline.wrapped(draining, group, work.shape[1])[is_over]
+        found = np.empty(timeline.samples)
+        for group, work in zip(groups, works, strict=True):
+            found[group] = self._finished(work, steps[group])
+        return found
+
+    def _finished(self, work: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """When each sample has done so many of these steps."""
+        index = np.arange(work.shape[1])
         work = work * (index < steps[:, None])
         if not (step_time := self.point.step_time):
             return work.sum(1)
@@ -93,10 +123,12 @@ class Times:
         return np.maximum(ends.max(1), steps * step_time)
 
     def of_samples(self, picked: np.ndarray) -> "Times":
-        transfers = self.transfers and replace(
-            self.transfers, parts={name: x[:, picked] for name, x in self.transfers.parts.items()}
-        )
-        return replace(self, steps=self.steps[picked], transfers=transfers)
+        timeline, transfers = self.timeline, self.transfers
+        if transfers:
+            parts = {name: timeline.picked(x, picked) for name, x in transfers.parts.items()}
+            transfers = Transfers(transfers.port, parts, transfers.factors)
+        steps = timeline.picked(self.steps, picked)
+        return replace(self, steps=steps, timeline=timeline.of_samples(picked), transfers=transfers)
 
 
 def places_of(cores: CoreCounts) -> np.ndarray:
@@ -111,7 +143,8 @@ class Clock:
     def __init__(self, cores: CoreCounts, hardware: Hardware) -> None:
         assert hardware.timing is not None
         assert hardware.mesh is not None
-        self.counts, self.meters, self.timing = cores.counts, cores.meters, hardware.timing
+        self.counts, self.meters, self.timing = held(cores.counts), cores.meters, hardware.timing
+        self.cores, self.timeline = cores, cores.timeline
         tiles = len(np.unique(cores.mapping.used // hardware.mesh.cores_per_tile.value))
         self.prices = {name: self.timing.si(name) for name in (*COUNTERS, "shortest_step")}
         self.prices["barrier"] = self.timing.barrier.seconds(tiles)
@@ -125,34 +158,43 @@ class Clock:
         self.weights = csr_array(entries, shape=(self.places, len(keys)))
 
     def times(self) -> Times:
-        _, samples, steps = self.counts.shape
-        lengths, busy, decisive = np.empty((samples, steps)), *np.zeros((2, self.places))
+        timeline, parts, busy, decisive = self.timeline, [], *np.zeros((2, self.places))
         barrier, shortest = self.prices["barrier"], self.prices["shortest_step"]
-        chunk = max(1, _CELLS // (self.places * steps))
-        for some in (slice(first, first + chunk) for first in range(0, samples, chunk)):
+        for some in timeline.chunks(_CELLS // self.places):
+            own = timeline.of_samples(some)
             loads = self._loads(self.signals(some), self.prices)
-            lengths[some] = self._lengths(loads, self.prices)
-            busy += loads.sum(1)
-            longer = lengths[some] * (lengths[some] > shortest)
+            parts.append(part := self._lengths(loads, self.prices))
+            busy += own.weighted(loads.reshape(-1, *own.shape)).reshape(loads.shape).sum(1)
+            longer = own.weighted((part * (part > shortest)).reshape(own.shape))
             decisive += np.bincount(loads.argmax(0), longer.ravel(), self.places)
+        lengths = np.concatenate(parts).reshape(timeline.shape)
         counters = np.unique(self.meters.counter[decisive[self.place] > 0])
         deciding = ["barrier", *(COUNTERS[index] for index in counters)] * bool(decisive.any())
         deciding += ["shortest_step"] * bool((lengths == shortest).any())
         basis = weakest(price.basis for price in map(self.timing.price, deciding) if price)
-        return Times(lengths, int(self.lags.max()), barrier, busy / lengths.size, decisive, basis)
+        found = int(self.lags.max()), barrier, busy / timeline.steps, decisive, basis
+        return Times(
+            lengths, timeline, *found, self.cores.interval, self._padding_step(self.prices)
+        )
 
-    def lengths_if(self, signals: np.ndarray, scaled: Mapping[str, float]) -> np.ndarray:
-        """Give the steps' lengths as [samples, steps], if some times were multiplied."""
+    def retimed(self, times: Times, signals: np.ndarray, scaled: Mapping[str, float]) -> Times:
+        """Give the times of the samples that have these signals, if some prices were multiplied."""
         prices = {name: price * scaled.get(name, 1) for name, price in self.prices.items()}
-        return self._lengths(self._loads(signals, prices), prices)
+        steps = self._lengths(self._loads(signals, prices), prices).reshape(times.steps.shape)
+        return replace(times, steps=steps, padding_step=self._padding_step(prices))
 
     def signals(self, samples: slice | np.ndarray) -> np.ndarray:
         """Give the counts of these samples at each lag, as [signals, samples x steps]."""
-        counts = self.counts[:, samples]
-        seen = [
-            np.roll(counts[self.rows[self.lags == lag]], lag, 2) for lag in np.unique(self.lags)
-        ]
+        counts, own = self.timeline.picked(self.counts, samples), self.timeline.of_samples(samples)
+        seen = [own.delayed(counts[self.rows[self.lags == x]], x) for x in np.unique(self.lags)]
         return np.concatenate(seen, dtype=np.float64).reshape(len(self.rows), -1)
+
+    def _padding_step(self, prices: dict[str, float]) -> float:
+        if not self.cores.interval:
+            return 0.0
+        counts = np.zeros(len(self.counts)) if self.cores.padding is None else self.cores.padding
+        loads = self._loads(counts[self.rows, None].astype(np.float64), prices)
+        return float(self._lengths(loads, prices)[0])
 
     def _loads(self, signals: np.ndarray, prices: dict[str, float]) -> np.ndarray:
         price = np.array([prices[name] for name in COUNTERS])[self.meters.counter]
@@ -162,5 +204,4 @@ class Clock:
         return loads
 
     def _lengths(self, loads: np.ndarray, prices: dict[str, float]) -> np.ndarray:
-        lengths = np.maximum(loads.max(0) + prices["barrier"], prices["shortest_step"])
-        return lengths.reshape(-1, self.counts.shape[2])
+        return np.maximum(loads.max(0) + prices["barrier"], prices["shortest_step"])

@@ -18,7 +18,7 @@ def totals(
         "dynamic_energy": sum(item.joules for item in items if item.what != STATIC),
         "keeps_up": pace.keeps_up,
         "deadlines": pace.deadlines,
-        "port_time": transfers and float(transfers.seconds.sum(2).mean(1).max()),
+        "port_time": transfers and float(transfers.in_all.seconds.sum(2).mean(1).max()),
     }
     if pace.work:
         found |= {"max_throughput": 1 / pace.work, "static_power": static / period}

@@ -42,6 +42,11 @@ class Feed:
     numbers: np.ndarray | None = None
     """In a `part`, the number that each of its samples has in the whole data."""
 
+    def numbers_of(self, first: int, samples: int) -> np.ndarray:
+        """The numbers in the whole data of so many of its samples, from this one on."""
+        places = np.arange(first, first + samples)
+        return self.start + places if self.numbers is None else self.numbers[places]
+
     @property
     def total_steps(self) -> int:
         return self.samples * self.steps if self.lengths is None else int(self.lengths.sum())
@@ -67,8 +72,12 @@ class Feed:
         steps = self.steps if lengths is None else int(lengths.max())
         if lengths is not None:
             read = self.part(np.arange(samples)).read  # type: ignore[assignment]
-            labels = labels[:, :steps] if labels is not None and self.readout.is_per_step else labels
-        return replace(self, samples=samples, steps=steps, read=read, labels=labels, lengths=lengths)
+            labels = (
+                labels[:, :steps] if labels is not None and self.readout.is_per_step else labels
+            )
+        return replace(
+            self, samples=samples, steps=steps, read=read, labels=labels, lengths=lengths
+        )
 
     def part(self, samples: np.ndarray) -> "Feed":
         """Give these of its samples of unequal lengths, all padded to the longest among them."""

@@ -107,12 +107,29 @@ class Signature:
         found = [replace(self, result_axes=x.result_axes, outputs=()) for x in self.outputs]
         return found or [self]
 
-    def results(self, outputs: Sequence[np.ndarray]) -> Any:
-        """What forward returns, from the outputs that `apart` gives."""
-        found = [each.result(output) for each, output in zip(self.each(), outputs, strict=True)]
+    def results(self, outputs: Sequence[np.ndarray | list[np.ndarray]]) -> Any:
+        """What forward returns, from the outputs that `apart` gives.
+
+        For samples of unequal lengths, each output is a list of their own steps.
+        """
+        found = [
+            each._of_samples(output) if isinstance(output, list) else each.result(output)
+            for each, output in zip(self.each(), outputs, strict=True)
+        ]
         if self.returns_dict:
             return {each.key: result for each, result in zip(self.outputs, found, strict=True)}
         return tuple(found) if self.outputs else found[0]
+
+    def _of_samples(self, outputs: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
+        """A result with steps is a list with one for each sample, which has no axis of samples."""
+        found = [self.result(each[:, None]) for each in outputs]
+        axes = self.result_axes or ROWS
+        if self.is_per_frame:
+            return [each[:, 0] if "value" not in axes else each for each in outputs]
+        batch = next(place for place, axis in enumerate(axes) if "batch" in axis)
+        if "steps" not in " ".join(axes):
+            return np.concatenate(found, batch)
+        return [each.squeeze(batch) for each in found] if axes[batch] == "batch" else found
 
     @property
     def is_per_frame(self) -> bool:
@@ -136,9 +153,9 @@ class Signature:
             )
         self.require_known_at(len(output))
         if not self.result_axes:
-            return output
+            return np.asarray(output)
         if self.is_per_frame:
-            frames = output if "value" in self.result_axes else output[..., 0]
+            frames = np.asarray(output) if "value" in self.result_axes else output[..., 0]
             return frames[0] if len(frames) == 1 else frames
         words = " ".join(self.result_axes).split()
         if "steps" not in words and self.is_summed:

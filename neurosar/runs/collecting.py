@@ -1,6 +1,6 @@
 """Joining the results of a back end, over samples or over steps."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,8 @@ def collect(
         if not done:
             raster, digests = batch.raster, [xxh3_128() for _ in batch.inputs]
         for digest, given in zip(digests, batch.inputs, strict=True):
-            digest.update(np.ascontiguousarray(given).data)
+            for part in _stretches(given):
+                digest.update(np.ascontiguousarray(part).data)
         whole = Results(
             keep("output", batch.output, 1, np.float32),
             # In memory a sample's steps lie together, as they do in a batch.
@@ -90,6 +91,22 @@ def from_steps(arrays: dict[Any, np.ndarray]) -> Results:
         raster=None,
         writes=arrays.get("writes"),
     )
+
+
+def _stretches(given: Any) -> Iterable[np.ndarray]:
+    """An input as it is hashed. The engine gives a large one in parts, sample after sample."""
+    return [given] if isinstance(given, np.ndarray) else given
+
+
+def sample_hash(given: np.ndarray, sample: int, steps: int) -> bytes:
+    """The hash of the first so many steps of one sample of a batch's input."""
+    digest = xxh3_128()
+    for part in _stretches(given[sample : sample + 1]):
+        rows = part.reshape(-1, part.shape[-1])[:steps]
+        digest.update(np.ascontiguousarray(rows).data)
+        if not (steps := steps - len(rows)):
+            break
+    return digest.digest()
 
 
 def hash_of_hashes(digests: Sequence[bytes]) -> str:

@@ -56,6 +56,10 @@ class CoreCounts:
     meters: Meters
     counts: np.ndarray
     """The counts that the meters are multiples of: [rows, samples, steps]."""
+    interval: int | None = None
+    """The steps that each inference takes on the chip, if it is reset only so often."""
+    padding: np.ndarray | None = None
+    """[rows]: the counts of each of those steps that lie behind a sample's end."""
 
     @property
     def synaptic_events(self) -> np.ndarray:
@@ -114,7 +118,18 @@ class CoreCounts:
         """For each meter, the events of a mean inference."""
         meters, timeline = self.meters, self.timeline
         totals = self.counts.sum((1, 2), dtype=np.float64)[meters.row]
-        return meters.offset * timeline.mean_length + meters.factor * (totals / timeline.samples)
+        own = meters.offset * timeline.mean_length + meters.factor * (totals / timeline.samples)
+        return own + self.padding_steps.mean() * self.padding_events
+
+    @property
+    def padding_steps(self) -> np.ndarray:
+        return self.timeline.steps_to(self.interval)
+
+    @property
+    def padding_events(self) -> np.ndarray:
+        """For each meter, the events of a step behind a sample's end."""
+        counts = 0 if self.padding is None else self.padding[self.meters.row]
+        return self.meters.offset + self.meters.factor * counts
 
     def weighted(self, weights: np.ndarray) -> np.ndarray:
         """The sum over all meters of their counts times `weights`, as [samples, steps]."""

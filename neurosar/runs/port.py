@@ -21,7 +21,9 @@ class PortCounts:
 @once_per_network
 def _biases(network: Network) -> dict[int, np.ndarray]:
     held = held_inputs(network)
-    return {i: held[node.name].ravel() for i, node in enumerate(network.inputs) if node.name in held}
+    return {
+        i: held[node.name].ravel() for i, node in enumerate(network.inputs) if node.name in held
+    }
 
 
 def bias_writes(
@@ -34,9 +36,10 @@ def bias_writes(
     """
     if not (biases := _biases(network)):
         return None
-    written = np.zeros((steps, len(inputs[0])), np.int64)
+    written = np.zeros((steps, 1), np.int64)
     for index, mask in biases.items():
-        given = inputs[index][:, :, mask].swapaxes(0, 1)
+        given = np.asarray(inputs[index])[:, :, mask].swapaxes(0, 1)
+        written = written + np.zeros(given.shape[1], np.int64)
         written[0] += (given[0] != last[index]).sum(1) if index in last else given.shape[2]
         written[1 : len(given)] += (given[1:] != given[:-1]).sum(2)
         last[index] = given[-1]

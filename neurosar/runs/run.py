@@ -18,14 +18,22 @@ from neurosar.network.readout import Readout
 from neurosar.network.signature import Signature
 from neurosar.runs.answers import task_findings
 from neurosar.runs.cores import CoreCounts, Meters
+from neurosar.runs.per_step import StepSpread
 from neurosar.runs.port import PortCounts
 from neurosar.runs.provenance import Provenance
 from neurosar.runs.raster import Raster
 from neurosar.runs.results import Trace
-from neurosar.runs.steps import as_loaded, as_stored, by_sample, each_sample, held, linear, timeline_of
-from neurosar.runs.timeline import Thinned, Timeline
-from neurosar.runs.per_step import StepSpread
+from neurosar.runs.steps import (
+    as_loaded,
+    as_stored,
+    by_sample,
+    each_sample,
+    held,
+    linear,
+    timeline_of,
+)
 from neurosar.runs.stopping import ClassLeads, Stopped
+from neurosar.runs.timeline import Thinned, Timeline
 from neurosar.support import container
 from neurosar.targets import Hardware
 
@@ -72,10 +80,14 @@ class LayerCounts:
     @property
     def extra_instructions(self) -> np.ndarray:
         """The instructions by which those updates are longer than LIF's."""
-        return self._in_each_step(self.program.extra_instructions * self.neurons if self.program else 0)
+        return self._in_each_step(
+            self.program.extra_instructions * self.neurons if self.program else 0
+        )
 
     def _in_each_step(self, count: int) -> np.ndarray:
-        return linear(lambda steps, x: np.broadcast_to(np.int64(steps * count), x.shape), self.spikes)
+        return linear(
+            lambda steps, x: np.broadcast_to(np.int64(steps * count), x.shape), self.spikes
+        )
 
     def to_content(self) -> dict[str, Any]:
         """What a file holds of it."""
@@ -156,6 +168,8 @@ class Run:
     used as arrays that are 0 behind a sample's end."""
     step_time: float | None = None
     """The seconds that a step stands for, if that is known."""
+    interval: int | None = None
+    """The steps that each inference takes on the chip, if it is reset only so often."""
     original_scores: np.ndarray | None = None
     """The `values` that `original_predictions` were made from, if those are classes."""
     kept_values: np.ndarray | None = None
@@ -210,7 +224,9 @@ class Run:
     @property
     def has_answers(self) -> bool:
         """Whether the readout gives `predictions` of any kind."""
-        is_known = self.kept_values is not None or (self.holds_all_steps and not self.readout.is_lost)
+        is_known = self.kept_values is not None or (
+            self.holds_all_steps and not self.readout.is_lost
+        )
         return is_known and self.readout.has_answers(self.output.shape[2:])
 
     @property
@@ -308,7 +324,7 @@ class Run:
 
     @cached_property
     def spikes_per_step(self) -> StepSpread:
-        """The mean, the percentiles and the highest of the spikes of the user's neurons in a step."""
+        """The mean, percentiles and maximum of the spikes of the user's neurons in a step."""
         own = (held(each.spikes) for each in self.layers.values() if each.kind == "neurons")
         spikes = sum(own, np.zeros(self.timeline.shape[::-1], np.int64))
         return StepSpread.of(spikes.T, self.timeline, self.spikes.sum())
@@ -327,6 +343,7 @@ class Run:
                 "mapping": self.cores.mapping.to_content(),
                 "meters": vars(self.cores.meters),
                 "counts": self.cores.counts,
+                "padding": self.cores.padding,
             },
             "port": self.port and vars(self.port),
             "host": self.host and asdict(self.host),
@@ -355,7 +372,8 @@ class Run:
         }
         if cores := content.get("cores"):
             mapping = CoreMap.from_content(cores["mapping"])
-            rebuilt["cores"] = CoreCounts(mapping, Meters(**cores["meters"]), cores["counts"])
+            counts = cores["counts"], content.get("interval"), cores.get("padding")
+            rebuilt["cores"] = CoreCounts(mapping, Meters(**cores["meters"]), *counts)
         for key, kind in (("port", PortCounts), ("raster", Raster), ("provenance", Provenance)):
             if content.get(key):
                 rebuilt[key] = kind(**content[key])

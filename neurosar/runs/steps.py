@@ -114,7 +114,9 @@ class Steps(NDArrayOperatorsMixin):
             return np.asarray(self).sum(axis, dtype, out, **options)
         totals = self.totals
         if totals is None:
-            rows = np.moveaxis(self.held, self.axes, (-1, -2)).astype(dtype or self.dtype, copy=False)
+            rows = np.moveaxis(self.held, self.axes, (-1, -2)).astype(
+                dtype or self.dtype, copy=False
+            )
             totals = np.moveaxis(self.timeline.sums(rows)[..., None], (-1, -2), self.axes)
         return totals.sum(axis, dtype, out, **options)
 

@@ -59,6 +59,10 @@ class Timeline:
         """The index of each sample's last step."""
         return slice(None), -1
 
+    def steps_to(self, interval: int | None) -> np.ndarray:
+        """The steps from each sample's end to the next multiple of an interval, if there is one."""
+        return -self.lengths % (interval or 1)
+
     def weighted(self, values: np.ndarray) -> np.ndarray:
         return values if self.weights is None else values * self.weights
 
@@ -81,9 +85,17 @@ class Timeline:
         """Move each step later. A sample's last steps come round to its first."""
         return np.roll(values, lag, -1)
 
-    def at(self, values: np.ndarray, samples: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """The values of these steps of these samples."""
-        return values[..., samples, steps]
+    def wrapped(self, values: np.ndarray, group: np.ndarray, steps: int) -> np.ndarray:
+        """So many steps of one of the `groups`, each sample going round again: [samples, steps]."""
+        return values[:, np.arange(steps) % self.longest]
+
+    def running(self, values: np.ndarray) -> np.ndarray:
+        """Each sample's sums up to each of its steps."""
+        return values.cumsum(-1)
+
+    def at(self, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """The value of one step of each sample."""
+        return values[np.arange(self.samples), steps]
 
     def of_samples(self, samples: slice | np.ndarray) -> "Timeline":
         return type(self)(self.lengths[samples])
@@ -147,8 +159,15 @@ class Ragged(Timeline):
         found[..., starts + first] = values[..., starts + (first - lag) % lengths]
         return found
 
-    def at(self, values: np.ndarray, samples: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        return values[..., 0, self.starts[samples] + steps]
+    def wrapped(self, values: np.ndarray, group: np.ndarray, steps: int) -> np.ndarray:
+        return values[0, self.starts[group, None] + np.arange(steps) % self.lengths[group, None]]
+
+    def running(self, values: np.ndarray) -> np.ndarray:
+        sums = values.cumsum(-1)
+        return sums - np.repeat(self.at(sums - values, 0 * self.starts), self.lengths)
+
+    def at(self, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        return values[0, self.starts + steps]
 
     def picked(self, values: np.ndarray, samples: slice | np.ndarray) -> np.ndarray:
         return values.take(self.columns(samples), -1)

@@ -64,7 +64,9 @@ class Simulation:
             return joined(shards, feed.samples, progress)
         own, counted = (progress, None) if self.backend.reports_progress else (None, progress)
         whole = collect(self._shown_batches(feed, own), feed.samples, counted)
-        return Outcome(*whole, self._chips_answers(feed, None, progress), self._models_answers(feed))
+        return Outcome(
+            *whole, self._chips_answers(feed, None, progress), self._models_answers(feed)
+        )
 
     def run_shard(self, feed: Feed) -> Shard:
         batches, *answers = self.passes(feed)

@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_128_digest
 
 from neurosar.data.feed import Feed
 from neurosar.network.host_work import looks_ahead
 from neurosar.network.readout import NO_CLASS
-from neurosar.runs.collecting import by_step, from_steps, hash_of_hashes
+from neurosar.runs.collecting import by_step, from_steps, hash_of_hashes, sample_hash
 from neurosar.runs.timeline import Ragged, like_lengths
 from neurosar.simulator.backends import Progress
 from neurosar.simulator.jobs import Outcome, Shard, Simulation
@@ -53,8 +52,7 @@ def run_ragged(
                 start, steps = timeline.starts[sample], lengths[sample]
                 for key, array in arrays.items():
                     array[start : start + steps, 0] = given[key][:steps, place]
-                own = (np.ascontiguousarray(each[place, :steps]) for each in batch.inputs)
-                digests[sample] = [xxh3_128_digest(each.data) for each in own]
+                digests[sample] = [sample_hash(each, place, steps) for each in batch.inputs]
             if batch.overflows is not None:
                 if overflows is None:
                     overflows = np.zeros((len(batch.overflows), feed.samples), np.int64)
@@ -67,7 +65,9 @@ def run_ragged(
     if overflows is not None:
         # Overflows are not counted by step, so those that may lie in the padding are counted again.
         alone = replace(job, chips=0, compare=False, record=frozenset())
-        for shard, (batches, *_) in run(alone, _equal(lengths, everyone[is_padded & overflows.any(0)])):
+        for shard, (batches, *_) in run(
+            alone, _equal(lengths, everyone[is_padded & overflows.any(0)])
+        ):
             overflows[:, shard] = np.hstack([each.overflows for each in batches])  # type: ignore[misc]
     results = replace(from_steps(arrays), overflows=overflows, raster=raster)
     hashes = [hash_of_hashes(each) for each in zip(*digests, strict=True)]
@@ -75,7 +75,10 @@ def run_ragged(
     steps = timeline.longest if job.readout.is_per_step else None
     fill = 0 if job.readout.task == "regression" else NO_CLASS
     return Outcome(
-        results, hashes, _placed(shards, drawn, 1, steps, fill), _placed(shards, before, 0, steps, 0)
+        results,
+        hashes,
+        _placed(shards, drawn, 1, steps, fill),
+        _placed(shards, before, 0, steps, 0),
     )
 
 

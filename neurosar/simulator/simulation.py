@@ -4,41 +4,30 @@ import logging
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
-
 from neurosar.data.feed import Feed
-from neurosar.data.front import still_inputs, through_front
+from neurosar.data.front import still_inputs
 from neurosar.data.sources import make_feed
 from neurosar.errors import NeurosarError, whole_number
 from neurosar.findings import Finding, warns_of_findings
 from neurosar.mapping.traffic import Traffic, traffic_of
 from neurosar.network.graph import Network, require_network
 from neurosar.network.host_nodes import Noise
-from neurosar.network.host_work import computed_once, host_work, looks_ahead
 from neurosar.network.layers import (
-    TALLIES,
-    CountedLayer,
-    front_layers,
     layers,
     multiply_accumulates,
 )
 from neurosar.network.neurons import Neurons
 from neurosar.network.nodes import Synapses
-from neurosar.network.port import held_inputs
 from neurosar.network.readout import NOT_SCORES
 from neurosar.network.readout_choice import Asked
 from neurosar.passes.front_end import with_front
-from neurosar.runs.cores import CoreCounts
-from neurosar.runs.port import PortCounts
 from neurosar.runs.provenance import Provenance
-from neurosar.runs.raster import Raster
-from neurosar.runs.results import Results
-from neurosar.runs.run import LayerCounts, Run
+from neurosar.runs.run import Run
+from neurosar.runs.timeline import Ragged, Timeline
 from neurosar.simulator.backends import Backend, Progress, backend_of
 from neurosar.simulator.building import run_of
 from neurosar.simulator.jobs import Simulation
 from neurosar.simulator.sharing import run_here, sharded
-from neurosar.runs.timeline import Ragged, Timeline
 from neurosar.support.overwriting import remembers_inputs
 
 MAX_RESULT_BYTES = 16 << 30
