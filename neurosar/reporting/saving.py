@@ -11,8 +11,8 @@ from neurosar.reporting.figures import Figures
 from neurosar.reporting.views import summary, tables
 from neurosar.support.installation import __version__
 
-VERSION = 5
-"""Version 4 has no `metrics`, 3 no `findings`, operating point or port, and 2 only spiking runs."""
+VERSION = 4
+"""Version 3 has no `findings`, operating point or port. Version 2 has only spiking runs."""
 
 
 def as_json(reports: Sequence[Figures]) -> dict[str, object]:

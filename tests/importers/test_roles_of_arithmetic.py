@@ -37,7 +37,8 @@ def converted(**parts):
 def test_counting_the_steps_before_a_first_spike_takes_no_neurons():
     network, x = converted(head=lambda y: (y.cumsum(0) == 0).float().sum(0))
     assert len(network.populations) == 2
-    assert not neurosar.simulate(network, x).has_classes
+    run = neurosar.simulate(network, x)
+    assert run.predictions.tolist() == run.result.argmin(1).tolist()
 
 
 class ShortCut(nn.Module):

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from manual import run_python_of
 from sklearn import metrics as sk
 from task_models import OUTPUTS, SAMPLES, SPIKES, STEPS, Decoder, converted
 
@@ -70,6 +71,12 @@ def test_targets_that_never_change_have_no_r2(tmp_path):
     assert found.headline[0] == "rmse"
     found.save(tmp_path / "r.json")
     assert json.loads((tmp_path / "r.json").read_text())["runs"][0]["metrics"]["r2"] is None
+
+
+def test_the_manual_s_example():
+    given = {"network": converted("volts")[0], "x": SPIKES, "targets": converted("volts")[1] + 0.5}
+    found = run_python_of("docs/tasks.md", neurosar=neurosar, **given)["report"]
+    assert found.metrics["worst"] == pytest.approx(0.5, abs=1e-5)
 
 
 def test_top_k():
