@@ -1,5 +1,6 @@
 """Input that comes as `SparseSteps`. It is read entry by entry, and its zeros cost nothing."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -34,12 +35,24 @@ class Entries(NamedTuple):
         )
         return cls(np.repeat(rows.T.ravel(), np.diff(given.bounds).ravel()), places, values)
 
+    def only(self, wanted: np.ndarray) -> "Entries":
+        return self if wanted.all() else Entries(*(each[wanted] for each in self))
+
 
 class SparseValues(Values):
     """Values with a row for each slot. The rows are made only if a reader needs them."""
 
     def __init__(self, entries: Entries, slots: Slots, shape: Shape) -> None:
         self.entries, self.shape = entries, (len(slots.step), *shape)
+
+    def routed(self, index: np.ndarray, slots: Slots) -> "SparseValues | None":
+        """The values behind a route, unless it repeats an element."""
+        target = np.full(math.prod(self.shape[1:]), -1)
+        target[index.ravel()] = np.arange(index.size)
+        if np.count_nonzero(target >= 0) < index.size:
+            return None
+        moved = self.entries._replace(places=target[self.entries.places])
+        return SparseValues(moved.only(moved.places >= 0), slots, index.shape)
 
     @cached_property
     def rows(self) -> np.ndarray:  # type: ignore[override]

@@ -164,9 +164,7 @@ def _feed_entries(plan: Plan, batch: Batch, node: n.Input, given: Any) -> bool:
         values = input_values(node, np.append(entries.values, np.float32(0)), plan.integer)
         if values[-1]:
             return False
-        entries = entries._replace(values=values[:-1])
-        if not entries.values.all():
-            entries = Entries(*(each[entries.values != 0] for each in entries))
+        entries = entries._replace(values=values[:-1]).only(values[:-1] != 0)
         batch.values[node.name] = SparseValues(entries, batch.slots, node.shape)
     elif given.values is not None and (entries.values != 1).any():
         raise not_spikes(node, entries.values)

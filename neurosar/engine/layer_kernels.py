@@ -140,6 +140,7 @@ def _follow_program(
             lanes * size,
             address(state.overflows, slot),
             address(trains, tile * trains.shape[1] + neurons.start + lane),
+            state.used,
         )
         call_at(neurons.code, arguments)
         if neurons.activity:  # a program never idles

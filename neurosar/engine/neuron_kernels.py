@@ -78,6 +78,8 @@ class State(NamedTuple):
     steps: np.ndarray
     """The step in each slot."""
     overflows: np.ndarray
+    used: int
+    """The slots of a tile that are in use. They are fewer if a few samples lie side by side."""
 
 
 @inlined
@@ -251,6 +253,8 @@ def _fire(
     spikes, is_watched = _start_flags(neurons, bias)
 
     for bit in range(TILE):
+        if bit == state.used:
+            break
         slot, place = tile * TILE + bit, held + bit * LANES * side_by_side
         if restarts >> bit & 1:
             u = v = nothing

@@ -116,7 +116,8 @@ class Population:
         group_tiles = len(slots.restarts) // slots.groups if slots.groups else 0
         steps = batch.past.steps + slots.step if batch.resumes else slots.step
         overflows = batch.overflows.setdefault(name, np.zeros(total, np.int64))
-        return nk.State(held, group_tiles, extra, rows, u, v, sent, steps, overflows)
+        used = min(slots.of.shape[1], TILE) if slots.groups else TILE
+        return nk.State(held, group_tiles, extra, rows, u, v, sent, steps, overflows, used)
 
     def recall(self, batch: Batch) -> None:
         """Give the kernel the state that earlier steps left, or else that at rest."""

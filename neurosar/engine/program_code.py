@@ -14,7 +14,6 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from neurosar.engine.simd import LANES, as_word
-from neurosar.engine.slots import TILE
 from neurosar.engine.vector_code import (
     NARROW,
     REAL,
@@ -34,11 +33,12 @@ from neurosar.support.jit import machine_code
 
 ARGUMENTS = (
     "arriving", "shift", "table", "restarts", "steps", "held", "held_stride",
-    "voltages", "values", "stride", "overflows", "spikes",
+    "voltages", "values", "stride", "overflows", "spikes", "used",
 )  # fmt: skip
 """Addresses for the tile's first slot, of which those of `held` and `voltages` may be 0.
 `shift` is the left shift of `arriving`.
-`restarts` has a bit for each slot. The strides are the bytes from one slot to the next."""
+`restarts` has a bit for each slot. The strides are the bytes from one slot to the next.
+`used` is the number of slots to compute."""
 _TRACES = "voltages", "values"
 _ROW = 4 * LANES
 _LONG = ir.IntType(64)
@@ -143,7 +143,7 @@ class ProgramCode:
         sizes = cgutils.alloca_once(b, NARROW)
         b.store(filled(flags.type.pointee, 0), flags)
         first_held = b.select(self._is_set(given["held"]), given["held"], b.ptrtoint(spare, _LONG))
-        with cgutils.for_range(b, _LONG(TILE)) as slots:
+        with cgutils.for_range(b, given["used"]) as slots:
             bit, place = slots.index, b.shl(_LONG(1), slots.index)
             mark = self._in_all_lanes(place)
             held = self._offset(first_held, bit, given["held_stride"])

@@ -37,8 +37,7 @@ def computed(plan: Plan, batch: Batch, node: n.Node) -> Values:
         neurons = cast(Neurons, plan.nodes[node.sources[0]])
         return Values(neurons.voltage(batch.voltages[neurons.name]))
     sources = [numbers(plan, batch, source) for source in node.sources]
-    listing = isinstance(first := sources[0], SparseValues) and plan.listing(node)
-    if listing and (found := listing.scattered(cast(SparseValues, first))):
+    if found := _from_entries(plan, batch, node, sources):
         return found
     if node.name in plan.graded:
         return plan.graded[node.name](sources[0].rows, sources[0].static)
@@ -53,6 +52,14 @@ def computed(plan: Plan, batch: Batch, node: n.Node) -> Values:
         return Values(evaluate(node, [source.rows for source in sources]), static=True)
     steps = batch.past.steps + slots.step
     return Values(evaluate(node, [source.per_slot(slots) for source in sources], steps))
+
+
+def _from_entries(plan: Plan, batch: Batch, node: n.Node, sources: list[Values]) -> Values | None:
+    if len(sources) > 1 or not isinstance(source := sources[0], SparseValues):
+        return None
+    if isinstance(node, n.Route):
+        return source.routed(node.index, batch.slots)
+    return listing.scattered(source) if (listing := plan.listing(node)) else None
 
 
 def looped(plan: Plan, batch: Batch, node: n.Node) -> Stage:

@@ -2,20 +2,28 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from neurosar.data.feed import Feed
 from neurosar.data.front import through_front
+from neurosar.data.sparse import SparseSteps
+from neurosar.engine.events import Hashed
 from neurosar.network.graph import Network
 from neurosar.network.layers import TALLIES, front_layers
-from neurosar.network.sequences import in_full
+from neurosar.network.past import Past
 from neurosar.runs.provenance import as_hashed
 from neurosar.runs.results import Results, Trace
 
 
 def run_front(
-    network: Network, feed: Feed, seed: int, record: frozenset[str], threads: int
+    network: Network,
+    feed: Feed,
+    seed: int,
+    record: frozenset[str],
+    threads: int,
+    past: Past | None = None,
 ) -> tuple[Feed, Results]:
     """The feed for the back end, and the front's own tallies, traces and inputs."""
     counted = front_layers(network)
@@ -26,18 +34,21 @@ def run_front(
         for name, shape in shapes.items()
     }
 
-    def take_in(signals: dict[str, np.ndarray], samples: slice) -> None:
+    def take_in(signals: dict[str, np.ndarray], steps: slice, samples: slice) -> None:
         for index, layer in enumerate(counted):
             for tally, source, weights in layer.tallies():
                 sent = (signals[source] != 0).reshape(*signals[source].shape[:2], -1)
                 found = sent @ weights.ravel().astype(np.float64)
-                tallies[index, TALLIES.index(tally), :, samples] = found
+                tallies[index, TALLIES.index(tally), steps, samples] = found
         for name, trace in traces.items():
-            trace.signal[:, samples] = in_full(signals[name], feed.steps)
+            trace.signal[steps, samples] = signals[name]
 
     wanted = [*traces, *(inflow.source for layer in counted for inflow in layer.inflows)]
-    handed = through_front(network, feed, seed, threads, wanted, take_in)
-    hashed = list(map(as_hashed, network.model_inputs, next(feed.batches(feed.samples))))
+    handed = through_front(network, feed, seed, threads, wanted, take_in, past)
+    given = zip(network.model_inputs, next(feed.sparse_batches(feed.samples)), strict=True)
+    hashed: list[Any] = [
+        (Hashed if isinstance(x, SparseSteps) else as_hashed)(node, x) for node, x in given
+    ]
     overflows = np.zeros((len(counted), feed.samples), np.int64)
     return handed, Results(np.empty(0), tallies, overflows, traces, None, hashed, None)
 

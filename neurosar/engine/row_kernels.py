@@ -1,0 +1,80 @@
+"""Kernels for the values of one step. Arrays are [slots, elements], and `now` has its slots."""
+
+import numpy as np
+
+from neurosar.engine.simd import peek
+from neurosar.engine.slots import TILE
+from neurosar.support.jit import kernel
+
+
+@kernel
+def take_spikes(given: np.ndarray, now: np.ndarray, trains: np.ndarray, start: int) -> bool:
+    """Store the spikes [samples, elements] of an input. False if any is neither 0 nor 1."""
+    is_right = True
+    for sample in range(len(now)):
+        row, bit = trains[now[sample] // TILE, start:], np.uint8(now[sample] % TILE)
+        others = np.uint8((1 << bit) - 1)
+        for i in range(given.shape[1]):
+            x = given[sample, i]
+            is_right &= (x == 0) | (x == 1)
+            row[i] = row[i] & others | np.uint8(x != 0) << bit
+    return is_right
+
+
+@kernel
+def take_values(
+    given: np.ndarray,
+    now: np.ndarray,
+    trains: np.ndarray,
+    start: int,
+    rows: np.ndarray,
+    rounding: tuple[float, float, float, float],
+) -> bool:
+    """Store what `input_values` gives, and which of it is not zero. False where that refuses.
+
+    `rounding` is the input's step, gain, offset and limit. The limit is 0 for floats.
+    """
+    (step, gain, offset, limit), is_right = rounding, True
+    for sample in range(len(now)):
+        row, bit = trains[now[sample] // TILE, start:], np.uint8(now[sample] % TILE)
+        others, values = np.uint8((1 << bit) - 1), rows[now[sample]]
+        for i in range(given.shape[1]):
+            x = given[sample, i]
+            if limit:
+                x = np.rint((np.rint(x / step) * step if step else x) * gain + offset)
+            fits = abs(x) <= limit if limit else abs(x) < np.inf
+            is_right &= fits
+            values[i] = x if fits else 0.0
+            row[i] = row[i] & others | np.uint8(values[i] != 0) << bit
+    return is_right
+
+
+@kernel
+def read_spikes(
+    trains: np.ndarray, addresses: np.ndarray, now: np.ndarray, rows: np.ndarray
+) -> None:
+    for slot in now:
+        row, bit = slot // TILE * trains.shape[1], slot % TILE
+        for i in range(len(addresses)):
+            rows[slot, i] = peek(trains, row + addresses[i]) >> bit & 1
+
+
+@kernel
+def move(
+    source: np.ndarray, index: np.ndarray, now: np.ndarray, rows: np.ndarray, adds: bool
+) -> None:
+    """rows[:, i] becomes, or gains, source[:, index[i]], unless that index is negative."""
+    for slot in now:
+        for i in range(len(index)):
+            if index[i] >= 0:
+                value = peek(source, slot * source.shape[1] + index[i])
+                rows[slot, i] = rows[slot, i] + value if adds else value
+
+
+@kernel
+def scale(
+    source: np.ndarray, gain: np.ndarray, offset: np.ndarray, now: np.ndarray, rows: np.ndarray
+) -> None:
+    for slot in now:
+        for i in range(len(gain)):
+            rows[slot, i] = source[slot, i] * gain[i] + offset[i]
