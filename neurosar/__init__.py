@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from neurosar.sar.training import train
     from neurosar.simulator.operations import effective_operations
     from neurosar.simulator.simulation import simulate
+    from neurosar.simulator.stream import Stream
     from neurosar.sweeps.sweeping import sweep
 
 __all__ = [
@@ -46,6 +47,7 @@ __all__ = [
     "NeurosarWarning",
     "Report",
     "Run",
+    "Stream",
     "UnsupportedError",
     "calibrate",
     "convert",
@@ -78,6 +80,7 @@ _HOMES = {
     "Network": "network.graph",
     "Report": "reporting.results",
     "Run": "runs.run",
+    "Stream": "simulator.stream",
     "calibrate": "calibrating.calibration",
     "convert": "compiler.conversion",
     "effective_operations": "simulator.operations",

@@ -43,7 +43,7 @@ def through_front(
     values = sum(node.size for node in network.front)
     size = feed.samples if past else max(1, _VALUES_AT_ONCE // (feed.steps * values))
     can_be_cut = not any(isinstance(node, OverTime) for node in network.front)
-    numbers = feed.start + np.arange(feed.samples) if feed.numbers is None else feed.numbers
+    numbers = feed.numbers_of(0, feed.samples)
 
     def run(batch: Batch, first: int) -> list[Any]:
         samples = slice(first, first + batch[0].shape[1])

@@ -11,7 +11,7 @@ from neurosar.network.validate import check_steps
 
 
 def draw_spikes(
-    rates: np.ndarray, steps: int, seed: int, first: int, stream: int = 0
+    rates: np.ndarray, steps: int, seed: int, first: int, stream: int = 0, first_step: int = 0
 ) -> np.ndarray:
     """Draw uint8 spikes [steps, *rates.shape] for the samples from number `first` on.
 
@@ -24,7 +24,7 @@ def draw_spikes(
         )
     spikes = np.empty((steps, len(rates), rates[0].size), np.uint8)
     flat = np.array(rates.reshape(len(rates), -1), np.float32, order="C")
-    fill_with_spikes(flat, np.uint64(seed), stream, first, spikes)
+    fill_with_spikes(flat, np.uint64(seed), stream, first, spikes, first_step)
     return spikes.reshape(steps, *rates.shape)
 
 

@@ -43,7 +43,7 @@ def fill_with_spikes(
     stream: int,
     first: int,
     spikes: np.ndarray,
-    first_step: int = 0,
+    first_step: int,
 ) -> None:
     for sample in range(len(rates)):
         for step in range(len(spikes)):

@@ -130,7 +130,7 @@ def simulate(
     )
     feed = feed.first(limit) if limit else feed
     chips = _chips_to_draw(network, feed, backend, chips, chip)
-    recorded = frozenset([record] if isinstance(record, str) else record or ())
+    recorded = recorded_layers(network, record)
     traffic = traffic_of(network)
     _check_recording(network, feed, recorded, traffic)
 
@@ -175,9 +175,8 @@ def simulate(
     )
 
 
-def _chips_to_draw(
-    network: Network, feed: Feed, backend: Backend, chips: int | None, chip: int | None
-) -> int:
+def check_chip(network: Network, chips: int | None, chip: int | None) -> bool:
+    """Refuse to draw chips that are all alike, and say whether the target has mismatch."""
     for name, value in (("chips", chips), ("chip", chip)):
         if value is not None:
             whole_number(name, value, 0, MAX_CHIPS)
@@ -187,6 +186,13 @@ def _chips_to_draw(
             f"All chips of target {network.target} are alike: its file has no mismatch. Leave out "
             "chips and chip."
         )
+    return has_mismatch
+
+
+def _chips_to_draw(
+    network: Network, feed: Feed, backend: Backend, chips: int | None, chip: int | None
+) -> int:
+    has_mismatch = check_chip(network, chips, chip)
     if chips is None:
         is_wanted = feed.labels is not None and backend.is_fast and chip is None
         is_wanted = is_wanted and feed.readout.has_answers(network.output_shape)
@@ -196,15 +202,21 @@ def _chips_to_draw(
     return chips
 
 
-def _check_recording(
-    network: Network, feed: Feed, recorded: frozenset[str], traffic: Traffic | None
-) -> None:
+def recorded_layers(network: Network, record: str | Iterable[str]) -> frozenset[str]:
+    recorded = frozenset([record] if isinstance(record, str) else record or ())
     # Synapses have no signal of their own: their sums go straight into the neurons.
     signals = {node.name for node in network.nodes if not isinstance(node, Synapses)}
     front = {node.name: node for node in network.front}
     if unknown := recorded - signals - front.keys() - {network.output}:
         names = ", ".join(dict.fromkeys([*front, *(layer.name for layer in layers(network))]))
         raise NeurosarError(f"There is no layer '{min(unknown)}' to record. The layers: {names}.")
+    return recorded
+
+
+def _check_recording(
+    network: Network, feed: Feed, recorded: frozenset[str], traffic: Traffic | None
+) -> None:
+    front = {node.name: node for node in network.front}
     nodes = [(front | network.by_name)[name] for name in (network.output, *recorded)]
     per_slot = sum(node.size * (9 if isinstance(node, Neurons) else 4) for node in nodes)
     per_slot += traffic.matrix.shape[0] * traffic.dtype.itemsize if traffic else 0

@@ -94,7 +94,7 @@ def _values(network: Network, node: Input, array: np.ndarray, is_image: bool = F
 
 
 def as_steps(network: Network, given: object) -> list[np.ndarray]:
-    """A chunk as an array [steps, batch, ...] for each input. Among several, values may be still."""
+    """A chunk as an array [steps, batch, ...] for each input. Values among them may be still."""
     paired = _paired(network, given)
     lengths = [len(x) for node, x in paired if x.ndim > 1 and x.shape[2:] == node.shape]
     arrays = []

@@ -46,7 +46,7 @@ class StreamState:
         self._last = np.empty(0)
 
     def advance(self, inputs: Sequence[Any], steps: int) -> np.ndarray:
-        """Run checked chunks [steps, samples, ...]. If their values are refused, nothing changes."""
+        """Run checked chunks [steps, samples, ...]. If a value is refused, nothing changes."""
         front = None
         if self.network.front:
             inputs, *front = self._through_front(inputs, steps)
