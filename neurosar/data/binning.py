@@ -30,6 +30,9 @@ class Layout(NamedTuple):
     width: int
     channels_last: bool = False
 
+    def holds(self, events: np.ndarray) -> np.ndarray:
+        return (events & _SIDE < self.width) & (events >> ROW_BIT & _SIDE < self.height)
+
 
 def own_shape(recordings: Recordings) -> Shape:
     """The shape of a step where no network sets it: that of Tonic's frames, or audio channels."""
@@ -67,7 +70,8 @@ def _flat_layout(recordings: Recordings, size: int) -> Layout:
                 f"The input has {size:,} elements, which is not one or two for each pixel of a "
                 f"{sensor[0]} x {sensor[1]} sensor."
             )
-    if height <= 1:
+    has_square = any(math.isqrt(size // count) ** 2 * count == size for count in (1, 2))
+    if not recordings.has_rows or (height <= 1 and not has_square):
         is_two = len(recordings.polarities) > 1 and size % 2 == 0 and width <= size // 2
         return Layout(2, 1, size // 2) if is_two else Layout(1, 1, size)
     lows = [low for low in range(1, math.isqrt(size) + 1) if size % low == 0]
@@ -128,27 +132,36 @@ def binned(
 ) -> tuple[Kept, tuple[str, ...]]:
     """Bin events for an input, into `steps` steps if given. The notes account for every event."""
     _check_duration(recordings, steps)
-    channels, height, width, channels_last = layout = layout_of(recordings, shape)
+    layout = layout_of(recordings, shape)
+    kept, tally = placed_in(recordings, layout, shape, spiking, steps)
+    notes = account(tally, recordings, layout, spiking, steps)
+    return kept, (*notes, *_doubts(recordings, usual_steps))
+
+
+def placed_in(
+    recordings: Recordings, layout: Layout, shape: Shape, spiking: bool, steps: int | None
+) -> tuple[Kept, Counter[str]]:
+    """Bin events, and tally those that share a bin, are off the sensor or come too late."""
+    channels, height, width, channels_last = layout
     strides = (channels - 1) * height * width, width, 1
     if channels_last:
         strides = channels - 1, width * channels, channels
     keeper, tally = Keeper(shape, np.float32, is_sparse=True), recordings.tally.copy()
     for number, own_length in enumerate(recordings.lengths.tolist()):
-        events, length = recordings[number], steps or own_length or 1
+        events, length = recordings[number], max(own_length, 1) if steps is None else steps
         placed, off = _placed(events, length, height, width, strides)
         if off and not recordings.options.crop:
-            x, y = events & _SIDE, events >> ROW_BIT & _SIDE
-            is_off = (x >= width) | (y >= height)
+            outside = events[~layout.holds(events)]
+            x, y = outside & _SIDE, outside >> ROW_BIT & _SIDE
             inside = f"the {width} x {height} (width x height) of the input {list(shape)}"
-            raise NeurosarError(f"Recording {number} {off_sensor(x[is_off], y[is_off], inside)}")
+            raise NeurosarError(f"Recording {number} {off_sensor(x, y, inside)}")
         placed.sort()
         ends, places, counts = _counted(placed, length)
         keeper.add_entries(ends, places, None if spiking else counts)
         tally["off"] += off
         tally["late"] += len(events) - off - len(placed)
         tally["shared"] += len(placed) - len(places)
-    notes = _account(recordings, layout, tally, spiking, steps)
-    return keeper.kept(), (*notes, *_doubts(recordings, usual_steps))
+    return keeper.kept(), tally
 
 
 def merged(count: int, events: int) -> Finding:
@@ -175,8 +188,8 @@ def _check_duration(recordings: Recordings, steps: int | None) -> None:
         )
 
 
-def _account(
-    recordings: Recordings, layout: Layout, tally: Counter[str], spiking: bool, steps: int | None
+def account(
+    tally: Counter[str], recordings: Recordings, layout: Layout, spiking: bool, steps: int | None
 ) -> Iterator[str]:
     events, lengths, step_time = tally["events"], recordings.lengths, recordings.step_time
     is_pooled = layout.channels == 1 and len(recordings.polarities) > 1

@@ -27,6 +27,8 @@ _FIELDS = {
 }
 _EPOCH_NANOSECONDS = 1e17
 
+Fields = dict[str, np.ndarray]
+
 
 @dataclass(frozen=True, eq=False)
 class Events:
@@ -142,9 +144,11 @@ class Recorder:
         self._lengths: list[int] = []
         self._extent, self._polarities, self._has_rows = (0, 0), set[bool](), False
 
-    def add(self, recording: Any) -> None:
+    def add(self, recording: Any, start: float | None = None, past: int = 0) -> None:
+        """A piece of a stream has a `start` of its own, and follows `past` steps."""
         try:
-            events, length = self._packed(recording)
+            start = self.options.start if start is None else start
+            events, length = self._packed(fields_of(recording), start, past)
         except NeurosarError as error:
             raise NeurosarError(f"Recording {len(self._ends)} {error}") from None
         self._events.add(events)
@@ -164,13 +168,12 @@ class Recorder:
             self.options,
         )
 
-    def _packed(self, recording: Any) -> tuple[np.ndarray, int]:
-        fields = _fields(recording)
+    def _packed(self, fields: Fields, start: float | None, past: int) -> tuple[np.ndarray, int]:
         self._has_rows |= "y" in fields
         self._tally["events"] += (count := len(fields["t"]))
         if not count:
             return np.zeros(0, np.int64), 0
-        steps = self._steps(fields["t"])
+        steps = self._steps(fields["t"], start, past)
         x, y = (_whole(fields.get(key, np.zeros(count, np.int64)), key) for key in "xy")
         on = _polarity(fields.get("p", np.zeros(count, bool)))
         length = max(0, int(steps.max()) + 1)
@@ -185,20 +188,17 @@ class Recorder:
         self._polarities |= {bool(on.any()), bool(on.all())} if len(on) else set()
         return steps << STEP_BIT | on.astype(np.int64) << ON_BIT | y << ROW_BIT | x, length
 
-    def _steps(self, times: np.ndarray) -> np.ndarray:
-        named, start = self.options.time_unit, self.options.start
-        unit = UNITS[named or "us"]
+    def _steps(self, given: np.ndarray, start: float | None, past: int) -> np.ndarray:
+        named, times = self.options.time_unit, unwrapped(given)
         if times.dtype.kind == "f":
             if not np.isfinite(times).all():
                 raise NeurosarError("has a time that is NaN or infinite.")
-            times = times.astype(np.float64)
             if not named and np.ptp(times) < 1e4 and (times % 1).any():
                 raise NeurosarError(
                     f"has times from {times.min():g} to {times.max():g}, which look like seconds "
                     f"or milliseconds, but t is read as microseconds. {NAME_THE_UNIT}"
                 )
-        else:
-            times = self._unwrapped(times)
+        self._tally["wrapped"] += int(times[-1]) != int(given[-1])
         if not named and times[0] > _EPOCH_NANOSECONDS:
             raise NeurosarError(
                 f"has the time {times[0]}, which looks like nanoseconds since 1970, but t is read "
@@ -210,34 +210,41 @@ class Recorder:
             self._tally["restarted"] += bool(-jumps.min() > np.ptp(times) / 2 > 2 * jumps.max())
         since = times - (times.min() if start is None else start)
         self._tally["lasting"] += bool(since.max() > since.min())
-        if since.dtype.kind == "f" and unit > 1e-6 and self.step_time >= 1e-5:
-            # A float such as 0.003 lies just beside the edge of a step, on either side.
-            since, unit = np.rint(since * (unit / 1e-6)), 1e-6
-        steps = np.floor(since / float(f"{self.step_time / unit:.12g}") + 1e-9)
+        steps = steps_in(since, named, self.step_time) - past
         if steps.max() >= MAX_RECORDING_STEPS:
             raise NeurosarError(
-                f"lasts {since.max() * unit:,.0f} s, or {steps.max() + 1:,.0f} steps; the limit is "
+                f"lasts {steps.max() + 1:,.0f} steps; the limit is "
                 f"{MAX_RECORDING_STEPS:,}. Look for stray timestamps, and check step_time and the "
                 f"unit of t. {NAME_THE_UNIT}"
             )
         return np.maximum(steps, -1).astype(np.int64)
 
-    def _unwrapped(self, times: np.ndarray) -> np.ndarray:
-        """Sensors count in 24, 31 or 32 bits, and an array's own type may have overflowed too."""
-        widths = {24, 31, 32, min(32, max(16, 8 * times.itemsize))}
-        times = times.astype(np.int64)
-        jumps, span = np.diff(times), int(np.ptp(times))
-        if jumps.min(initial=0) >= 0:
-            return times
-        for period in (1 << width for width in sorted(widths) if span < 1 << width):
-            wraps = jumps < -period // 2
-            longest_pause = max(period // 256, 4 * int(jumps.max()))
-            is_counter = wraps.any() and jumps.max() < period // 8
-            if is_counter and (jumps[wraps] + period).max() <= longest_pause:
-                self._tally["wrapped"] += 1
-                times[1:] += np.cumsum(wraps) * period
-                break
+
+def steps_in(since: np.ndarray, time_unit: str | None, step_time: float) -> np.ndarray:
+    """Count the whole steps in these times, as floats."""
+    unit = UNITS[time_unit or "us"]
+    if since.dtype.kind == "f" and unit > 1e-6 and step_time >= 1e-5:
+        # A float such as 0.003 lies just beside the edge of a step, on either side.
+        since, unit = np.rint(since * (unit / 1e-6)), 1e-6
+    return np.floor(since / float(f"{step_time / unit:.12g}") + 1e-9)
+
+
+def unwrapped(times: np.ndarray) -> np.ndarray:
+    """Sensors count in 24, 31 or 32 bits, and an array's own type may have overflowed too."""
+    if times.dtype.kind == "f":
+        return times.astype(np.float64)
+    widths = {24, 31, 32, min(32, max(16, 8 * times.itemsize))}
+    times = times.astype(np.int64)
+    if (jumps := np.diff(times)).min(initial=0) >= 0:
         return times
+    for period in (1 << width for width in sorted(widths) if np.ptp(times) < 1 << width):
+        wraps = jumps < -period // 2
+        longest_pause = max(period // 256, 4 * int(jumps.max()))
+        is_counter = wraps.any() and jumps.max() < period // 8
+        if is_counter and (jumps[wraps] + period).max() <= longest_pause:
+            times[1:] += np.cumsum(wraps) * period
+            break
+    return times
 
 
 def off_sensor(x: np.ndarray, y: np.ndarray, sensor: str) -> str:
@@ -248,7 +255,7 @@ def off_sensor(x: np.ndarray, y: np.ndarray, sensor: str) -> str:
     )
 
 
-def _fields(recording: Any) -> dict[str, np.ndarray]:
+def fields_of(recording: Any) -> Fields:
     names = _names(recording)
     if not {"t", "x"} <= names.keys():
         own = getattr(getattr(recording, "dtype", None), "names", None) or ["none"]

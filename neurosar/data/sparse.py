@@ -25,6 +25,16 @@ class SparseSteps:
     values: np.ndarray | None = None
     """float32: each entry's value, which is never 0. None if all are 1."""
 
+    @classmethod
+    def of(cls, given: Any) -> "SparseSteps":
+        """Take an array or a sparse tensor [steps, samples, ...]."""
+        entries = Entries.of(given).swapaxes(0, 1)
+        samples, steps, *shape = entries.shape
+        size = math.prod(shape)
+        bounds = np.searchsorted(entries.flat, size * (steps * np.c_[:samples] + np.r_[: steps + 1]))
+        values = None if (entries.values == 1).all() else entries.values.astype(np.float32)
+        return cls((steps, samples, *shape), bounds, (entries.flat % size).astype(np.int32), values)
+
     def __len__(self) -> int:
         return self.shape[0]
 
