@@ -34,6 +34,7 @@ SEVERITIES: dict[str, Severity] = {
     "changed-function": "caution",
     "constant-target": "caution",
     "different-rates": "caution",
+    "sampled-steps": "caution",
     "empty-recordings": "caution",
     "events-dropped": "caution",
     "events-merged": "caution",

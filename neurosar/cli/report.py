@@ -21,11 +21,14 @@ def report(
         list[float] | None, Option(help="Price stopping once a class leads by this. Repeatable.")
     ] = None,
     rate: Annotated[
-        float | None, Option(help="Inferences a second, idle in between. By default flat out.")
+        float | None, Option(help="Inferences a second, idle in between.")
     ] = None,
     step_time: Annotated[
         float | None, Option(help="The seconds of a step, or of a CNN's frame, that a sensor sets.")
     ] = None,
+    flat_out: Annotated[
+        bool, Option("--flat-out", help="As fast as it goes, and not at the run's own step time.")
+    ] = False,
     port: Annotated[bool, Option(help="Count getting the input in and the results out.")] = True,
     chart: Annotated[
         str | None, Option(help="Which chart a .pdf, .svg or .png file gets, such as power.")
@@ -33,7 +36,7 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Show the fit, accuracy, energy and speed of runs."""
-    from neurosar.costs.point import OperatingPoint
+    from neurosar.costs.point import asked_point
     from neurosar.documents.formats import check_format, is_picture
     from neurosar.loading import load_any_run
     from neurosar.reporting import report as reports
@@ -45,7 +48,7 @@ def report(
     pictures = list(filter(is_picture, output or ()))
     if chart is not None and not pictures:
         raise NeurosarError("--chart needs an output that ends in .pdf, .svg or .png.")
-    point = OperatingPoint(rate, step_time)
+    point = asked_point(rate, step_time, flat_out)
     loaded = [(str(path), load_any_run(path)) for path in runs]
     found = reports.compare(loaded, target, stop_margin or None, point, port)
     # The pictures come first, so that nothing is written if there is no such chart.

@@ -64,6 +64,14 @@ class OperatingPoint:
 FLAT_OUT = OperatingPoint()
 
 
+def asked_point(rate: float | None, step_time: float | None, flat_out: bool) -> OperatingPoint | None:
+    """The operating point that a user has asked for, or None if it is left to the run."""
+    point = OperatingPoint(rate, step_time)
+    if flat_out and point.is_paced:
+        raise NeurosarError("flat_out (--flat-out) goes with neither a rate nor a step time.")
+    return point if flat_out or point.is_paced else None
+
+
 @dataclass(frozen=True)
 class Deadlines:
     """How often the hardware takes longer than a `rate` or a `step_time` allows.

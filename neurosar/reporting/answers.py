@@ -43,6 +43,9 @@ def energy(report: Figures) -> Words:
     parts = ["An estimate for one inference, without routing and static power."]
     if report.static_energy is not None:
         power = f" Mean power: {si(report.power, 'W')}." if report.power is not None else ""
+        if report.power and report.throughput and report.point.step_time and not report.point.rate:
+            events = si((report.dynamic_energy or 0) * report.throughput, "W")
+            power = f" Real-time power: {si(report.power, 'W')}, of which {events} is dynamic."
         parts = [
             f"An estimate for one inference, {report.operating_point}: {dynamic} dynamic and "
             f"{si(report.static_energy, 'J')} static.{power}"

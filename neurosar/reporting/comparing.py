@@ -14,6 +14,11 @@ DIFFERENT_RATES = Finding(
     "for each frame. So their energies hold the static power of different spans of time. Compare "
     "their power, or give a rate too.",
 )
+DIFFERENT_POINTS = Finding(
+    "different-rates",
+    "Each run is priced at its own step time, or flat out if it has none, so their static energies "
+    "are not comparable. For one operating point, give a rate, a step time or flat_out (--flat-out).",
+)
 
 
 def comparison_notes(reports: Sequence[Figures]) -> tuple[str, ...]:
@@ -28,14 +33,16 @@ def comparison_notes(reports: Sequence[Figures]) -> tuple[str, ...]:
         )
         notes += [_of_sequences(each) for each in cnns if getattr(each, "steps", 1) > 1]
     paced = [report for report in reports if report.point.is_paced and report.throughput]
-    if len({f"{report.throughput:.6g}" for report in paced}) > 1:
+    if len({report.point for report in reports if report.keeps_up is not None}) > 1:
+        notes.append(DIFFERENT_POINTS)
+    elif len({f"{report.throughput:.6g}" for report in paced}) > 1:
         notes.append(DIFFERENT_RATES)
     return tuple(notes)
 
 
 def _of_sequences(report: Figures) -> Finding:
     frames = getattr(report, "steps", 1)
-    text = f"An inference of {report.name} is {frames:,} frames, and one on an FPGA is one frame."
+    text = f"An inference of {report.name} is {frames:,.0f} frames, and one on an FPGA is one frame."
     if report.energy:
         text += f" For a mean frame, {report.name} takes {si(report.energy / frames, 'J')}."
     return Finding("different-rates", text)
@@ -47,8 +54,11 @@ def lowest_power(reports: Sequence[Figures]) -> tuple[Lead, ...]:
 
 def point_of(reports: Sequence[Figures]) -> str:
     """Describe the operating point that the reports share."""
+    timed = [report for report in reports if report.keeps_up is not None] or reports
+    if len({report.point for report in timed}) > 1:
+        return "each at its own pace"
     steps = sorted({report.step_name for report in reports}, reverse=True)
-    return reports[0].point.described(" or ".join(steps))
+    return timed[0].point.described(" or ".join(steps))
 
 
 def _on_samples(reports: Sequence[Figures], runs: str) -> list[str]:

@@ -113,13 +113,14 @@ def _bottleneck(
 ) -> tuple[str, int | None, int | None]:
     """Say what holds the chip up, and give its core's number or its link's index if it has one."""
     lengths, port = times.pace.seconds, times.port
-    step, place = float(lengths.mean()), int(times.decisive.argmax())
+    mean, weighted = times.timeline.mean, times.timeline.weighted
+    step, place = float(mean(lengths)), int(times.decisive.argmax())
     of_a_step = f"of a mean step of {si(step, 's')}"
-    if lengths[lengths > times.steps].sum() > lengths.sum() / 2:
-        way = int(port.mean((1, 2)).argmax())
+    if mean(lengths * (lengths > times.steps)) > step / 2:
+        way = int(mean(port).argmax())
         work = ("taking in the input", "sending out the results")[way]
-        return f"the port, {work} for {si(port[way].mean(), 's')} {of_a_step}", None, None
-    if times.decisive.sum() <= times.steps.sum() / 2:
+        return f"the port, {work} for {si(mean(port[way]), 's')} {of_a_step}", None, None
+    if times.decisive.sum() <= weighted(times.steps).sum() / 2:
         return f"the chip runs in real time, at {si(step, 's')} a step", None, None
     if times.barrier > step / 2:
         return f"the barrier, at {si(times.barrier, 's')} {of_a_step}", None, None

@@ -1,6 +1,6 @@
 """What the reader of a report must know beside its figures."""
 
-from neurosar.costs.point import OperatingPoint
+from neurosar.costs.point import FLAT_OUT, OperatingPoint
 from neurosar.costs.port import left_out
 from neurosar.costs.timing import Times
 from neurosar.findings import Finding
@@ -30,21 +30,27 @@ def mismatch_findings(run: Run) -> list[Finding]:
 
 
 def timing_findings(
-    hardware: Hardware | None, times: Times | None, point: OperatingPoint, port: bool
-) -> list[Finding]:
+    hardware: Hardware | None, times: Times | None, asked: OperatingPoint | None, port: bool
+) -> list[str]:
+    point = times.point if times else asked or FLAT_OUT
     if not (hardware and hardware.timing and times):
         text = (
             f"Without cores there is no timing, so nothing shows that it can run "
             f"{point.described()}, and no figure depends on that."
         )
         return [Finding("point-ignored", text)] * point.is_paced
-    found = times.pace.findings() + [left_out(port, hardware.port)] * (not times.transfers)
+    found: list[str] = [*times.pace.findings(), *[left_out(port, hardware.port)] * (not times.transfers)]
     if 0 < (own := hardware.timing.shortest_step.si) * 1.001 < (point.step_time or 0):
         text = (
             f"{hardware.name} runs in real time, at {si(own, 's')} a step. The answers hold "
             f"{point.described()} only if its time constants are stretched to match."
         )
         found.append(Finding("retuned", text))
+    if point.is_paced and not asked:
+        found.append(
+            f"The costs hold in real time, {point.described()}, as the run was simulated. For the "
+            "chip's own pace, pass flat_out=True (--flat-out)."
+        )
     return found
 
 
@@ -53,10 +59,10 @@ def frame_notes(run: Run, times: Times | None, energy: float | None) -> list[str
     if not (run.signature.is_per_frame and energy):
         return []
     notes = []
-    if run.steps > 1:
+    if (frames := run.timeline.mean_length) > 1:
         notes.append(
-            f"An inference is a whole sequence of {run.steps:,} frames, and its answer is that for "
-            f"the last. A mean frame takes {si(energy / run.steps, 'J')}."
+            f"An inference is a whole sequence of {frames:,.0f} frames, and its answer is that for "
+            f"the last. A mean frame takes {si(energy / frames, 'J')}."
         )
     if times and times.draining_steps:
         notes.append(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, overload
 
 from neurosar.costs.constants import Sensitivity
 from neurosar.costs.energy import bill_without_cores, full_bill, paper_energy
-from neurosar.costs.point import OperatingPoint
+from neurosar.costs.point import FLAT_OUT, OperatingPoint, asked_point
 from neurosar.costs.port import Transfers
 from neurosar.costs.timing import Clock
 from neurosar.costs.totals import totals
@@ -24,6 +24,7 @@ from neurosar.reporting.notes import (
     shown_chip,
     timing_findings,
 )
+from neurosar.reporting.per_step import sampling_findings, step_figures
 from neurosar.reporting.results import Comparison, FpgaReport, Report
 from neurosar.reporting.scoring import scored
 from neurosar.reporting.spiking.figures import LayerActivity
@@ -49,6 +50,7 @@ class _Options(TypedDict, total=False):
     stop_margins: Margins
     rate: float | None
     step_time: float | None
+    flat_out: bool
     port: bool
     metrics: OwnMetrics | None
 
@@ -77,6 +79,7 @@ def report(
     stop_margins: Margins = None,
     rate: float | None = None,
     step_time: float | None = None,
+    flat_out: bool = False,
     port: bool = True,
     metrics: OwnMetrics | None = None,
 ) -> Report | FpgaReport | Comparison:
@@ -94,10 +97,11 @@ def report(
         name: What to call a single run in its report.
         stop_margins: The leads of one class over the next at which to price stopping a spiking
             network early. For spiking outputs a lead counts spikes. By default a few are chosen.
-        rate: The inferences a second, with idle time between them. By default the hardware runs
-            flat out.
+        rate: The inferences a second, with idle time between them.
         step_time: The seconds from one step to the next, or from one frame of a CNN to the next,
-            where a sensor sets the pace.
+            where a sensor sets the pace. Without this or a rate, a run is priced at its own
+            `step_time`, or flat out if it has none.
+        flat_out: Price one inference right behind another, even if the run has a `step_time`.
         port: Whether to count the energy and time of getting the input in and the results out.
         metrics: Further metrics for `Report.metrics`, as a dict from a name to a function that
             takes the labels and the predictions, as scikit-learn's do, and gives a number.
@@ -121,7 +125,7 @@ def report(
         ```
     """
     check_own_metrics(metrics)
-    options = target, stop_margins, OperatingPoint(rate, step_time), port, metrics
+    options = target, stop_margins, asked_point(rate, step_time, flat_out), port, metrics
     if isinstance(run, list | tuple) and run:
         run = {f"run {number}": each for number, each in enumerate(run, 1)}
     if isinstance(run, Mapping) and run:
@@ -133,10 +137,11 @@ def compare(
     runs: Sequence[tuple[str, Any]],
     target: Target,
     stop_margins: Margins,
-    point: OperatingPoint,
+    point: OperatingPoint | None,
     port: bool,
     metrics: OwnMetrics | None = None,
 ) -> Comparison:
+    """Without a point, each run has its own."""
     for _, run in runs:
         if not isinstance(run, Run | FpgaRun):
             raise NeurosarError(
@@ -153,7 +158,7 @@ def compare(
         tuple(
             _spiking_report(run, targets.get("chip"), name, stop_margins, point, port, metrics)
             if isinstance(run, Run)
-            else fpga_report(run, targets.get("fpga"), name, point, port, metrics)
+            else fpga_report(run, targets.get("fpga"), name, point or FLAT_OUT, port, metrics)
             for name, run in runs
         )
     )
@@ -164,10 +169,11 @@ def _spiking_report(
     target: Any,
     name: str,
     stop_margins: Margins,
-    point: OperatingPoint,
+    asked: OperatingPoint | None,
     port: bool,
     metrics: OwnMetrics | None,
 ) -> Report:
+    point = asked or OperatingPoint(step_time=run.step_time)
     hardware = run.hardware if target is None else load_target(target)
     # The counts on one chip's cores say nothing of another's.
     same_cores = hardware and run.hardware and hardware.same_values(run.hardware, *DESIGN)
@@ -219,7 +225,6 @@ def _spiking_report(
         samples=run.samples,
         weight_bits=run.weight_bits,
         point=point,
-        steps=run.steps,
         classes=run.classes,
         mismatch=OverChips.of(run),
         shown_chip=shown_chip(run),
@@ -235,10 +240,12 @@ def _spiking_report(
             *findings,
             *plain_notes(run.notes),
             *mismatch_findings(run),
-            *timing_findings(hardware, times, point, port),
+            *timing_findings(hardware, times, asked, port),
+            *sampling_findings(run, times, hardware == run.hardware),
             *frame_notes(run, times, priced.get("energy")),
             *pricing_notes(run, hardware, cores is not None),
         ),
         **right,
+        **step_figures(run, bill, times),
         **priced,
     )

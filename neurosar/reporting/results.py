@@ -76,7 +76,12 @@ class Report(SpikingFigures, Documented):
         provenance: The versions, the seed and the hashes by which the run can be repeated.
         notes: What the reader must know beside the figures. The `findings` are among them.
         backend: The back end that ran the network.
-        steps: The steps of an inference.
+        steps: The steps of a mean inference.
+        length_range: The steps of the shortest and the longest sample, if they differ.
+        spikes_per_step: The `mean`, `p5`, `median`, `p95`, `p99`, `p999` and `highest` of the
+            spikes in a step. `rank_error` is above 0 if they come from a sample of the steps.
+        energy_per_step: The same for the dynamic energy of a step.
+        time_per_step: The same for the seconds of work in a step.
         cores: The number of cores in use.
         chips: The number of chips in use.
         mapping: The strategy that placed the neurons on the cores, if the run records it.
@@ -165,7 +170,7 @@ class FpgaReport(FpgaFigures, Documented):
 
 @dataclass(frozen=True)
 class Comparison(Documented):
-    """The reports of several runs side by side, at one operating point.
+    """The reports of several runs side by side.
 
     `neurosar.report` makes one from a list or a dict of runs, which may be of both kinds.
 

@@ -1,11 +1,13 @@
 """How a run's figures vary: from sample to sample, from chip to chip, and with its steps."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from neurosar.costs.energy import Bill
 from neurosar.runs.run import Run
+from neurosar.runs.steps import by_sample
 from neurosar.runs.task_metrics import metrics_of
 
 _BINS = 24
@@ -77,14 +79,17 @@ def against_steps(run: Run, bill: Bill | None) -> tuple[AfterSteps, ...]:
     readout = run.readout
     if run.fixed_steps or (run.labels is None and bill is None) or readout.is_function:
         return ()
-    if readout.task != "classes" or readout.is_per_step:
+    if readout.task != "classes" or readout.is_per_step or not run.holds_all_steps:
         return ()
-    found = []
-    for steps in np.unique(np.linspace(1, run.steps, _MOST_POINTS).round().astype(int)).tolist():
-        accuracy = None
-        if run.labels is not None:
-            answers = readout.answers(readout.values(run.output[:steps], run.lengths))
-            accuracy = float((answers == run.labels).mean())
-        energy = bill.cut_short(np.full(run.samples, steps)) if bill else None
-        found.append(AfterSteps(steps, accuracy, energy))
-    return tuple(found)
+    points = np.unique(np.linspace(1, run.steps, _MOST_POINTS).round().astype(int)).tolist()
+
+    def answers(output: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
+        return np.stack([readout.answers(readout.values(output[:x], lengths)) for x in points], 1)
+
+    right: Any = [None] * len(points)
+    if run.labels is not None:
+        right = (by_sample(answers, run.output, run.lengths).T == run.labels).mean(1).tolist()
+    return tuple(
+        AfterSteps(steps, accuracy, bill.cut_short(np.full(run.samples, steps)) if bill else None)
+        for steps, accuracy in zip(points, right, strict=True)
+    )

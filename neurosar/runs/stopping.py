@@ -10,6 +10,8 @@ import numpy as np
 
 from neurosar.errors import NeurosarError
 from neurosar.network.readout import Readout
+from neurosar.runs.steps import Steps, timeline_of
+from neurosar.runs.timeline import Ragged
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,22 +22,28 @@ class Stopped:
 
 
 class ClassLeads:
-    """The leading class after each step, and its lead over the second: [steps, samples]."""
+    """The leading class after each step, and its lead over the second, sample after sample."""
 
-    def __init__(self, output: np.ndarray, readout: Readout, lengths: np.ndarray | None) -> None:
-        steps, samples = output.shape[:2]
-        self.ends = np.full(samples, steps) if lengths is None else lengths
-        read = np.minimum(np.arange(1, steps + 1)[:, None], self.ends)
-        so_far = readout.running(output)[read - 1, np.arange(samples)]
-        values = readout.finished(so_far.reshape(steps * samples, -1), read.ravel())
-        scores = readout.scores(values).reshape(steps, samples, -1)
-        second, first = np.moveaxis(np.partition(scores, -2)[..., -2:], -1, 0)
-        self.leaders, self.leads = scores.argmax(2), first - second
+    def __init__(self, output: np.ndarray, readout: Readout) -> None:
+        timeline = timeline_of(output)
+        self.layout = layout = Ragged(timeline.lengths)
+        self.ends = layout.ends[1]
+        self.leaders, self.leads = np.empty(layout.steps, np.int64), np.empty(layout.steps)
+        for group in timeline.groups():
+            lengths = timeline.lengths[group]
+            own = output.padded(group, lengths.max()) if isinstance(output, Steps) else output
+            samples, steps = Ragged(lengths).places
+            so_far = readout.running(own)[steps, samples]
+            scores = readout.scores(readout.finished(so_far.reshape(len(steps), -1), steps + 1))
+            second, first = np.partition(scores, -2)[:, -2:].T
+            columns = layout.columns(group)
+            self.leaders[columns], self.leads[columns] = scores.argmax(1), first - second
 
     def stopped(self, margin: float) -> Stopped:
         if not (isinstance(margin, Real) and 0 < float(margin) < np.inf):
             raise NeurosarError(f"The margin for stopping must be a number above 0, not {margin}.")
         is_over = self.leads >= margin
-        is_over[self.ends - 1, np.arange(len(self.ends))] = True
-        last = is_over.argmax(0)
-        return Stopped(last + 1, self.leaders[last, np.arange(len(last))])
+        is_over[self.ends] = True
+        over = np.flatnonzero(is_over)
+        last = over[np.searchsorted(over, self.layout.starts)]
+        return Stopped(last - self.layout.starts + 1, self.leaders[last])

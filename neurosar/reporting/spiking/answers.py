@@ -9,9 +9,12 @@ from neurosar.runs.answers import has_mismatch
 
 
 def heading(report: SpikingFigures) -> str:
+    steps = counted(round(report.steps), "step")
+    if report.length_range:
+        steps = "{:,} to {:,} steps".format(*report.length_range)
     return (
         f"Target {report.target} on the {report.backend} back end: {shared.samples(report)} "
-        f"of {counted(report.steps, 'step')} ({report.data})"
+        f"of {steps} ({report.data})"
     )
 
 

@@ -13,6 +13,9 @@ from neurosar.reporting.mesh import MeshLoad
 from neurosar.reporting.scoring import ClassOverlap, OutputTrace
 from neurosar.reporting.spreads import AfterSteps, OverChips, Spread
 from neurosar.runs.run import LayerCounts
+from neurosar.runs.per_step import StepSpread
+from neurosar.runs.steps import timeline_of
+from neurosar.runs.timeline import Ragged
 
 
 @dataclass(frozen=True)
@@ -27,14 +30,16 @@ class LayerActivity:
     """The spikes of a neuron in a step."""
     synaptic_ops: float
     synaptic_events: float
-    neuron_updates: int
+    neuron_updates: float
     overflows: int | None
     """These are counted over the whole run."""
     program: ProgramSize | None = None
 
     @classmethod
     def of(cls, name: str, layer: LayerCounts) -> "LayerActivity":
-        steps, samples = layer.spikes.shape
+        timeline = timeline_of(layer.spikes)
+        samples = timeline.samples
+        steps = timeline.mean_length if isinstance(timeline, Ragged) else timeline.longest
         spikes = float(layer.spikes.sum() / samples)
         return cls(
             name,
@@ -56,7 +61,11 @@ class SpikingFigures(Figures):
 
     kind: Literal["spiking"] = "spiking"
     backend: str
-    steps: int
+    steps: float
+    length_range: tuple[int, int] | None = None
+    spikes_per_step: StepSpread
+    energy_per_step: StepSpread | None = None
+    time_per_step: StepSpread | None = None
     cores: int | None = None
     chips: int | None = None
     mapping: str = ""

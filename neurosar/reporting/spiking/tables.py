@@ -23,6 +23,7 @@ def summary(report: SpikingFigures) -> dict[str, Cell]:
     return {
         **shared.summary_of_data(report),
         "steps": cell(report.steps),
+        **dict(zip(("fewest steps", "most steps"), cells(report.length_range or ()), strict=False)),
         "mapping": report.mapping,
         "cores": cell(report.cores),
         "chips": cell(report.chips),
@@ -53,6 +54,7 @@ def tables(report: SpikingFigures) -> list[Table]:
         *_accuracy(report),
         *_energy(report),
         _activity(report),
+        _per_step(report),
         _programs(report),
         _host(report),
         *(_mesh(report.mesh) if report.mesh else ()),
@@ -119,6 +121,20 @@ def _activity(report: SpikingFigures) -> Table:
         for layer in report.layers
     ]
     return Table("activity", "Activity in one inference", header, rows)
+
+
+def _per_step(report: SpikingFigures) -> Table:
+    figures = (
+        ("spikes", report.spikes_per_step, ""),
+        ("dynamic energy", report.energy_per_step, "J"),
+        ("time", report.time_per_step, "s"),
+    )
+    rows = [[name, *cells(astuple(each)[:-1], unit)] for name, each, unit in figures if each]
+    title = "In one step"
+    if error := report.spikes_per_step.rank_error:
+        title += f", from a sample of the steps: percentiles to within {100 * error:.1f} points"
+    header = ["figure", "mean", "5%", "median", "95%", "99%", "99.9%", "highest"]
+    return Table("percentiles", title, header, rows)
 
 
 def _programs(report: SpikingFigures) -> Table:
