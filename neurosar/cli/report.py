@@ -20,9 +20,7 @@ def report(
     stop_margin: Annotated[
         list[float] | None, Option(help="Price stopping once a class leads by this. Repeatable.")
     ] = None,
-    rate: Annotated[
-        float | None, Option(help="Inferences a second, idle in between.")
-    ] = None,
+    rate: Annotated[float | None, Option(help="Inferences a second, idle in between.")] = None,
     step_time: Annotated[
         float | None, Option(help="The seconds of a step, or of a CNN's frame, that a sensor sets.")
     ] = None,

@@ -64,7 +64,9 @@ class OperatingPoint:
 FLAT_OUT = OperatingPoint()
 
 
-def asked_point(rate: float | None, step_time: float | None, flat_out: bool) -> OperatingPoint | None:
+def asked_point(
+    rate: float | None, step_time: float | None, flat_out: bool
+) -> OperatingPoint | None:
     """The operating point that a user has asked for, or None if it is left to the run."""
     point = OperatingPoint(rate, step_time)
     if flat_out and point.is_paced:

@@ -17,7 +17,7 @@ DIFFERENT_RATES = Finding(
 DIFFERENT_POINTS = Finding(
     "different-rates",
     "Each run is priced at its own step time, or flat out if it has none, so their static energies "
-    "are not comparable. For one operating point, give a rate, a step time or flat_out (--flat-out).",
+    "are not comparable. Give all one rate or step time, or pass flat_out (--flat-out).",
 )
 
 
@@ -42,7 +42,9 @@ def comparison_notes(reports: Sequence[Figures]) -> tuple[str, ...]:
 
 def _of_sequences(report: Figures) -> Finding:
     frames = getattr(report, "steps", 1)
-    text = f"An inference of {report.name} is {frames:,.0f} frames, and one on an FPGA is one frame."
+    text = (
+        f"An inference of {report.name} is {frames:,.0f} frames, and one on an FPGA is one frame."
+    )
     if report.energy:
         text += f" For a mean frame, {report.name} takes {si(report.energy / frames, 'J')}."
     return Finding("different-rates", text)

@@ -39,7 +39,10 @@ def timing_findings(
             f"{point.described()}, and no figure depends on that."
         )
         return [Finding("point-ignored", text)] * point.is_paced
-    found: list[str] = [*times.pace.findings(), *[left_out(port, hardware.port)] * (not times.transfers)]
+    found: list[str] = [
+        *times.pace.findings(),
+        *[left_out(port, hardware.port)] * (not times.transfers),
+    ]
     if 0 < (own := hardware.timing.shortest_step.si) * 1.001 < (point.step_time or 0):
         text = (
             f"{hardware.name} runs in real time, at {si(own, 's')} a step. The answers hold "

@@ -88,7 +88,7 @@ def against_steps(run: Run, bill: Bill | None) -> tuple[AfterSteps, ...]:
 
     right: Any = [None] * len(points)
     if run.labels is not None:
-        right = (by_sample(answers, run.output, run.lengths).T == run.labels).mean(1).tolist()
+        right = (run.labels == by_sample(answers, run.output, run.lengths).T).mean(1).tolist()
     return tuple(
         AfterSteps(steps, accuracy, bill.cut_short(np.full(run.samples, steps)) if bill else None)
         for steps, accuracy in zip(points, right, strict=True)

@@ -291,7 +291,7 @@ class Run:
                 "What the model computes depends on its number of steps, or on all of them at "
                 "once, so its answer holds only after its last step. Leave out the margin."
             )
-        return ClassLeads(self.output, self.readout, self.lengths)
+        return ClassLeads(self.output, self.readout)
 
     def total(self, counter: str, *kinds: LayerKind) -> np.ndarray:
         """For each sample, a count of `LayerCounts` over all steps and the layers of these
