@@ -118,7 +118,7 @@ def _is_array_file(data: object) -> bool:
 
 
 def _shapes(data: Dataset) -> list[list[Shape]]:
-    """List the shapes that the inputs may have. Events can also feed one channel or a flat input."""
+    """List the shapes that the inputs may have. Events also feed one channel or a flat input."""
     columns: Sequence[Any] = data.arrays
     if isinstance(columns[0], Recordings):
         own = [own_shape(each) for each in columns]

@@ -85,6 +85,11 @@ def _flat_layout(recordings: Recordings, size: int) -> Layout:
     both = [each for each in fitting if each.channels == len(recordings.polarities)]
     exact = [each for each in fitting if each[1:3] == (height, width)]
     square = [each for each in fitting or every if each.height == each.width]
+    square = [
+        each
+        for each in square
+        if each.channels >= len(recordings.polarities) or each.width <= 1.25 * max(height, width)
+    ]
     for found in (exact, square, fitting, both):
         if len(found) == 1:
             return found[0]

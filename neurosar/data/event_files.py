@@ -210,7 +210,7 @@ def _folders(files: list[Name]) -> dict[Name, str]:
 
 
 def _listed(tree: Tree, files: list[Name]) -> tuple[dict[Name, str], dict[Name, str | None]]:
-    """Read the labels from text files whose rows name recordings, and the parts from their names."""
+    """Read labels from text files whose rows name recordings, and parts from their names."""
     tables = [name for name in tree.names if name.suffix.lower() in (".txt", ".csv", ".tsv")]
     by_key: dict[str, list[Name]] = {}
     for name in files if tables else ():

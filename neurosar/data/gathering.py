@@ -146,8 +146,10 @@ def _holds_samples(given: list[Any], shape: tuple[int, ...] | None, reading: Rea
     first = given[0]
     if isinstance(first, Mapping) or is_sparse(first):
         return True
-    if isinstance(first, tuple | list) and first and getattr(first[0], "ndim", 0):
-        return isinstance(first, tuple) or len({np.shape(each) for each in first}) > 1
+    if isinstance(first, tuple) and first and not np.isscalar(first[0]):
+        return True
+    if isinstance(first, list) and first and getattr(first[0], "ndim", 0):
+        return len({np.shape(each) for each in first}) > 1
     if not all(hasattr(each, "__len__") and getattr(each, "ndim", 1) for each in given):
         return False
     if len({len(each) for each in given}) > 1:
@@ -165,7 +167,7 @@ def _holds_samples(given: list[Any], shape: tuple[int, ...] | None, reading: Rea
         return True
     raise NeurosarError(
         f"This list can be {count} samples of {length} steps, or {count} steps of {length} "
-        "samples. Pass batch_first=True if it holds samples, or batch_first=False if it holds steps."
+        "samples. Pass batch_first=True if it holds samples, or batch_first=False for steps."
     )
 
 
@@ -184,7 +186,7 @@ def _with_lengths(dataset: Dataset, shapes: Shapes, reading: Reading, options: E
         lengths, (count, steps) = np.ravel(as_array(dataset.lengths)), dataset.arrays[0].shape[:2]
         if len(lengths) != count or not np.isin(lengths, np.arange(1, steps + 1)).all():
             raise NeurosarError(
-                f"The lengths of {dataset.name} must be {count:,} whole numbers from 1 to {steps:,}."
+                f"{dataset.name} must have {count:,} lengths, each from 1 to {steps:,} whole steps."
             )
         pairs = zip(samples, lengths.astype(np.int64), strict=True)
         samples = (tuple(each[:length] for each in inputs) for inputs, length in pairs)

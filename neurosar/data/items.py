@@ -67,8 +67,11 @@ def _as_label(given: Any) -> Any:
     return from_torch(given).copy() if hasattr(given, "detach") else copy.copy(given)
 
 
-def _parts(given: Any, names: Sequence[str]) -> Item:
-    """Tell the inputs from the rest. Without `names`, only nesting shows several inputs."""
+def _parts(given: Any, names: Sequence[str], is_one: bool = False) -> Item:
+    """Tell the inputs from the rest. Without `names`, only nesting shows several inputs.
+
+    In a batch of what `is_one` input, a list holds that input's samples.
+    """
     count = max(1, len(names))
     if not _is_several(given):
         return Item([given])
@@ -87,7 +90,8 @@ def _parts(given: Any, names: Sequence[str]) -> Item:
                 "Call that 'x', and its label 'label'."
             )
         return Item([rest[key] for key in known], label, length)
-    if given and _is_several(given[0]) and (len(names) != 1 or len(given[0]) == 1):
+    is_nested = given and _is_several(given[0]) and (len(names) != 1 or len(given[0]) == 1)
+    if is_nested and not is_one:
         first = given[0]
         inputs = _parts(first, names).inputs if isinstance(first, Mapping) else list(first)
         rest = given[1:]
@@ -149,12 +153,12 @@ class Items:
         if isinstance(batch, list) and len(batch) == len(samples) and _are_alike(batch, samples):
             yield from self.of(batch)
             return
-        whole = _parts(batch, self.names)
         try:
             own = [_parts(sample, self.names) for sample in samples]
-            own = [Item([as_sample(each.inputs[0])], _as_label(each.label)) for each in own]
+            own = [Item([*map(as_sample, each.inputs)], _as_label(each.label)) for each in own]
         except NeurosarError:  # the collate function may be what makes arrays of them
             own = []
+        whole = _parts(batch, self.names, len(self.names or (own and own[0].inputs)) == 1)
         first = whole.inputs[0]
         is_stacked = not (isinstance(first, list | tuple) or _is_packed(first))
         axis = self._batch_axis(as_sample(first), own, len(samples)) if is_stacked else 0
@@ -192,7 +196,7 @@ class Items:
             label, length = length, label
         if not _ends_at(inputs[0], length):
             raise NeurosarError(
-                f"A sample comes with {str(length)[:40]} beside its label, which is not its length: "
+                f"A sample has {str(length)[:40]} beside its label, which is not its length: "
                 "a number of steps, behind which there is only padding. Yield (sample, label) or "
                 "(sample, label, length)."
             )

@@ -31,7 +31,9 @@ class SparseSteps:
         entries = Entries.of(given).swapaxes(0, 1)
         samples, steps, *shape = entries.shape
         size = math.prod(shape)
-        bounds = np.searchsorted(entries.flat, size * (steps * np.c_[:samples] + np.r_[: steps + 1]))
+        bounds = np.searchsorted(
+            entries.flat, size * (steps * np.c_[:samples] + np.r_[: steps + 1])
+        )
         values = None if (entries.values == 1).all() else entries.values.astype(np.float32)
         return cls((steps, samples, *shape), bounds, (entries.flat % size).astype(np.int32), values)
 

@@ -5,8 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from recordings import EVENT, SHAPE, assert_same, codes, frames_of, inputs_of
-from recordings import model, network, recording
+from recordings import (
+    EVENT,
+    SHAPE,
+    assert_same,
+    codes,
+    frames_of,
+    inputs_of,
+    model,
+    network,
+    recording,
+)
 
 import neurosar
 from neurosar import Events, NeurosarError
@@ -177,7 +186,9 @@ def test_calibration_sees_no_padding_and_finds_the_events_of_a_long_recording():
 
 @pytest.mark.parametrize("flat", [False, True])
 def test_convert_takes_the_shape_the_kind_and_the_steps_from_events(flat, tmp_path):
-    converted = neurosar.convert(model(flatten=not flat), None, "float", data=RECORDINGS, step_time=1e-3)
+    converted = neurosar.convert(
+        model(flatten=not flat), None, "float", data=RECORDINGS, step_time=1e-3
+    )
     [node] = converted.model_inputs
     assert (node.shape, node.spiking) == ((60,) if flat else SHAPE, False)
     converted.save(tmp_path / "net.h5")
