@@ -14,10 +14,12 @@ from neurosar.lava.wiring import LavaStage, LavaWiring, Link
 from neurosar.network.graph import Network
 from neurosar.network.lif import LIF
 from neurosar.network.nodes import Conv
+from neurosar.network.padding import role_of
 from neurosar.network.sigma_delta import IntegerSigmaDelta
 from neurosar.network.walks import depths
 
-_NO_SHIFT = "netx cannot scale down the sum of real-valued input"
+_COARSER = '. Converting with stock="netx" (--for-netx) may give a network that suits it'
+_NO_SHIFT = f"netx cannot scale down the sum of real-valued input{_COARSER}"
 _ELSEWHERE = "neurosar.to_lava and the Lava back end run it without netx."
 
 
@@ -47,7 +49,7 @@ class Chain(Circuit):
         apart = LavaWiring(network)
         for name in apart.relays:
             raise _refusal(f"'{name}'", _NO_SHIFT)
-        wiring = LavaWiring(network, _by_depth(apart))
+        wiring = LavaWiring(network, by_depth(apart))
         for link in wiring.links:
             _check_link(link, wiring.stages[wiring.stages.index(link.target) - 1])
         if is_sigma_delta and (found := next(beyond_netx(wiring), None)):
@@ -77,7 +79,7 @@ class Chain(Circuit):
         return kernel or _matrices(links, previous)
 
 
-def _by_depth(wiring: LavaWiring) -> list[list[str]]:
+def by_depth(wiring: LavaWiring) -> list[list[str]]:
     """Group the neurons' names by the fewest synapses between the input and them."""
     targets = defaultdict(list)
     for link in wiring.links:
@@ -116,7 +118,7 @@ def _check_neurons(stage: LavaStage) -> None:
         if reasons := beyond_stock_neurons(node):
             scaled = np.ptp(node.parameters["scale"]) and "one threshold" in reasons[0]
             advice = ", which converting with per_channel=False (--per-layer) may give it"
-            raise _refusal(f"'{node.name}'", reasons[0] + (advice if scaled else ""))
+            raise _refusal(f"'{node.name}'", reasons[0] + (advice if scaled else _COARSER))
     if any(np.ptp(stage.parameter(name)) for name in ("alpha", "beta", "threshold")):
         raise _refusal(
             stage.label, "they are equally deep, and a layer has one threshold and one decay"
@@ -188,7 +190,7 @@ def _check_weights(links: list[Link], parts: list[np.ndarray]) -> None:
             stage.label,
             f"netx would not keep its weights, from {low} to {high}, in 8 bits (weights of both "
             "signs must be even or within +-127, and with no positive weight the lowest must not "
-            "be a power of two)",
+            f"be a power of two){_COARSER * any(map(role_of, stage.members))}",
         )
     if not (stage.is_graded or weights.sum_fits(np.abs(scaled[0]).sum(1), links, bits=32)):
         raise _refusal(stage.label, "the sum over its real-valued input could pass 32 bits")

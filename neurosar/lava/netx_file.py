@@ -9,12 +9,15 @@ import numpy as np
 
 from neurosar.importers.netx import VERSION
 from neurosar.lava.chain import Chain, Matrices
+from neurosar.lava.netx_form import CONSTANT, netx_chain
+from neurosar.lava.rules import PROCESSES, RULES
 from neurosar.lava.sigma_delta import NETX_EXPONENT
 from neurosar.lava.wiring import LavaStage
 from neurosar.network.graph import Network
 from neurosar.network.host_work import require_no_host_part
 from neurosar.network.inputs import formula
 from neurosar.network.nodes import DECAY_ONE, Conv, Input, Shape
+from neurosar.network.padding import role_of
 from neurosar.network.shapes import per_channel
 from neurosar.network.sigma_delta import IntegerSigmaDelta
 from neurosar.support import hdf5
@@ -50,7 +53,7 @@ def write_netx(network: Network, path: str | Path) -> list[str]:
     """
     check_output(path, network)
     require_no_host_part(network, "A netx file", "neurosar.to_lava and the Lava back end run it.")
-    chain = Chain(network)
+    chain = netx_chain(network)
     hdf5.save(Path(path), lambda raw: write_chain(chain, raw))
     return _notes(chain)
 
@@ -135,7 +138,9 @@ def _whole_transform(node: Input) -> tuple[int, int] | None:
 
 def _notes(chain: Chain) -> list[str]:
     wiring = chain.wiring
-    arguments = {"reset_interval": wiring.network.steps or "<steps>"} | load_arguments(chain)
+    steps = wiring.network.steps
+    interval = chain.interval(steps) if steps else "<steps>"
+    arguments = {"reset_interval": interval} | load_arguments(chain)
     if chain.is_sigma_delta:
         del arguments["reset_interval"], arguments["reset_offset"]
     listed = ", ".join(f"{key}={value}" for key, value in arguments.items())
@@ -149,6 +154,10 @@ def _notes(chain: Chain) -> list[str]:
             "state pass 24 bits, and sums wrap there. neurosar.to_lava does neither."
         )
         notes += ["Connect the input to in_layer.neuron.a_in."] * chain.has_input_neurons
+    if steps and interval != steps:
+        notes.append(f"Follow a sample's {steps} steps with zeros, and ignore what they give.")
+    if CONSTANT in wiring.input.places:
+        notes.append(f"The last input, '{CONSTANT}', brings a bias. Give it a 1 in every step.")
     if len(wiring.input.members) > 1:
         notes.append(f"The inputs {wiring.input.label} share one port, in this order.")
     notes += [f"Give '{node.name}' as {formula(node)}." for node in wiring.input.graded]
@@ -167,6 +176,13 @@ def _notes(chain: Chain) -> list[str]:
             "next sample, and those that a bias causes at the start leak into the first. "
             "neurosar.to_lava prevents both."
         )
+    if any(role_of(node) in ("subtract", "at once") for node in wiring.network.populations):
+        notes.append(
+            "A subtractive reset is a recurrent synapse here, and u is the membrane. So a run of "
+            "this file is one sample. Export a folder to run many in a row."
+        )
+    broken = [each for rule in RULES if rule is not PROCESSES for each in rule.broken_by(chain)]
+    notes += [f"Breaks a rule of the real chip: {each}" for each in broken]
     if note := chain.output_note(wiring.layers[-1]):
         notes.append(note)
     return notes

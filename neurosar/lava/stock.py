@@ -26,10 +26,8 @@ def lower(network: Network) -> Chain | Graph:
 def handed_over(network: Network) -> Chain | Graph:
     """As `lower`, but built from stock parts if they alone give the same in the same steps."""
     circuit = lower(network)
-    if PROCESSES.broken_by(circuit) and (built := exact_stock_form(network, provably=True)):
-        if not PROCESSES.broken_by(graph := Graph(built)):
-            return graph
-    return circuit
+    built = PROCESSES.broken_by(circuit) and exact_stock_form(network, provably=True)
+    return graph if built and not PROCESSES.broken_by(graph := Graph(built)) else circuit
 
 
 def stock_graph(network: Network) -> Graph:

@@ -56,7 +56,7 @@ def exact_stock_form(network: Network, provably: bool) -> Network | None:
     A current wraps where a voltage is clipped. If it is wanted `provably`, no input may get there.
     """
     for layer in network.populations:
-        if not isinstance(layer, IntegerLIF) or beyond_stock(layer, network):
+        if not isinstance(layer, IntegerLIF) or network.stock or beyond_stock(layer, network):
             return None
         if keeps_membrane_in_current(layer):
             if layer.alpha.any() or (layer.reset == "subtract" and not layer.reset_delay):

@@ -51,7 +51,10 @@ class StockLayer(SharedLayer):
         beside = max((-rows.min() for rows in back), default=0) / self.unit.min()
         in_netx = int(_NETX_WEIGHT / (1 + max(beside, 0)))
         is_doubled = self.node.reset == "subtract" and not self.node.reset_delay
-        self.ceilings = [in_netx, forms.LARGEST_WEIGHT, forms.LARGEST_WEIGHT * (4 - 2 * is_doubled)]
+        self.ceilings = [forms.LARGEST_WEIGHT, forms.LARGEST_WEIGHT * (4 - 2 * is_doubled)]
+        is_dense = not any(isinstance(node, n.Conv) for node in network.nodes)
+        if self.for_netx or (is_dense and not (network.graded or is_doubled)):
+            self.ceilings.insert(0, in_netx)
 
     def scales(self, per_channel: bool | None) -> Scales:
         if not self.is_rebuilt:

@@ -1,0 +1,82 @@
+"""What a run of a network from stock parts needs, to mean what it means for the user's model."""
+
+from collections.abc import Iterable, Mapping
+from typing import cast
+
+import numpy as np
+
+from neurosar.mapping.traffic import Traffic
+from neurosar.network import nodes as n
+from neurosar.network.evaluate import evaluate
+from neurosar.network.graph import Network
+from neurosar.network.layers import synapses_of
+from neurosar.network.lif import IntegerLIF
+from neurosar.network.padding import role_of
+from neurosar.passes.stock import ABOVE
+from neurosar.passes.stock_split import parts_of
+from neurosar.runs.results import Trace
+
+
+def padding_counts(network: Network, traffic: Traffic) -> np.ndarray:
+    """The cores' counts in one step of padding: all neurons are active, and two helpers fire."""
+    groups = traffic.all_active()
+    for node in network.populations:
+        if role_of(node) in ("bias", "padding"):
+            groups = groups + np.bincount(traffic.senders[node.name], minlength=len(groups))
+            if node.name in traffic.zeros:
+                groups = groups + traffic.zeros[node.name] @ np.ones(node.size, np.int64)
+    return traffic.matrix @ groups
+
+
+def needed_for(network: Network, names: Iterable[str]) -> frozenset[str]:
+    """What must be recorded, so that `as_modelled` can give these layers."""
+    parts = [part for name in names if name in network.by_name for part in parts_of(network, name)]
+    twins = [part + ABOVE for part in parts if role_of(network[part]) == "at once"]
+    return frozenset([*names, *parts, *twins])
+
+
+def as_modelled(
+    network: Network, traces: Mapping[str, Trace], names: Iterable[str]
+) -> dict[str, Trace]:
+    """The recordings of whole samples, with the current and the voltage of the model's neurons."""
+    found = {}
+    for name in names:
+        parts = parts_of(network, name) if name in network.by_name else ()
+        if len(parts) > 1:
+            own = [_of_neurons(network, traces, part) for part in parts]
+            u, v = (_joined(network[name], [getattr(x, state) for x in own]) for state in "uv")
+            found[name] = Trace(traces[name].spikes, u, v)
+        else:
+            found[name] = _of_neurons(network, traces, name) if parts else traces[name]
+    return found
+
+
+def _joined(route: n.Node, parts: list[np.ndarray]) -> np.ndarray:
+    joined = evaluate(route, [each.reshape(-1, *each.shape[2:]) for each in parts])
+    return joined.reshape(*parts[0].shape[:2], *route.shape)
+
+
+def _of_neurons(network: Network, traces: Mapping[str, Trace], name: str) -> Trace:
+    trace, node = traces[name], network[name]
+    if role_of(node) not in ("subtract", "at once", "none"):
+        return trace
+    assert isinstance(node, IntegerLIF)
+    membrane = cast(np.ndarray, trace.u)
+    before = _late(membrane, 1).astype(np.int64)
+    arriving = membrane - np.sign(before) * (np.abs(before) * node.alpha >> n.DECAY_BITS)
+    for each in synapses_of(network, node):
+        source, weight = network[each.sources[0]], each.weight.astype(np.int64) << n.INPUT_SHIFT
+        if role_of(source) == "bias":
+            arriving -= weight.reshape(node.shape)
+        elif isinstance(source, n.Delay) and each.name.startswith(f"{name}/reset"):
+            spikes = _late(traces[source.sources[0]].signal, int(source.steps))
+            arriving -= spikes * weight.reshape(-1, *[1] * (len(node.shape) - 1))
+    if node.role == "at once":
+        threshold = (node.threshold - node.bias).astype(np.int32) << n.INPUT_SHIFT
+        above = _late(traces[name + ABOVE].signal, 1)
+        membrane = membrane + threshold * above - threshold * trace.signal
+    return Trace(trace.spikes, arriving.astype(membrane.dtype), membrane)
+
+
+def _late(signal: np.ndarray, steps: int) -> np.ndarray:
+    return np.concatenate([np.zeros_like(signal[:steps]), signal[:-steps]])
