@@ -5,8 +5,8 @@ from contextlib import suppress
 from neurosar.errors import NeurosarError, UnsupportedError
 from neurosar.lava.chain import Chain
 from neurosar.lava.graph import Graph
-from neurosar.lava.rules import PROCESSES, RULES, Rule
-from neurosar.network.graph import Network
+from neurosar.lava.rules import PROCESSES, RULES
+from neurosar.network.graph import Network, once_per_network
 from neurosar.network.lif import LIF
 from neurosar.network.padding import interval_of
 from neurosar.passes.stock import exact_stock_form
@@ -60,7 +60,7 @@ def custom_needs(network: Network) -> list[str]:
             print(reason)
         ```
     """
-    return _broken(network, (PROCESSES,))
+    return list(_broken(network)[0])
 
 
 def broken_rules(network: Network) -> list[str]:
@@ -81,15 +81,16 @@ def broken_rules(network: Network) -> list[str]:
             print(reason)
         ```
     """
-    return _broken(network, RULES)
+    return [sentence for sentences in _broken(network) for sentence in sentences]
 
 
-def _broken(network: Network, rules: tuple[Rule, ...]) -> list[str]:
+@once_per_network
+def _broken(network: Network) -> list[list[str]]:
     try:
         circuit = handed_over(network)
-        return [sentence for rule in rules for sentence in rule.broken_by(circuit)]
+        return [rule.broken_by(circuit) for rule in RULES]
     except NeurosarError as error:
-        return [str(error)]
+        return [[str(error)]]
 
 
 def verdict(network: Network) -> list[str]:

@@ -22,11 +22,14 @@ from neurosar.passes.stock_forms import (
     as_weights,
     beyond_stock,
     keeps_membrane_in_current,
+    kinds_of,
 )
 from neurosar.passes.stock_split import split_layers
 
 ABOVE = "/above"
 """Ends the name of the neurons that tell where a voltage is above its threshold after a reset."""
+_FEW_PARTS = 8
+"""Unasked, layers are cut into at most so many more processes."""
 _LOWEST_BIAS = -4096
 _PRECISION = 512
 """A bias or a decayed threshold that becomes a weight may be off by a threshold over this."""
@@ -63,7 +66,8 @@ def exact_stock_form(network: Network, provably: bool) -> Network | None:
                 return None
             if provably and _may_overflow(layer, network):
                 return None
-    return from_stock_parts(network, exactly=True)
+    more = sum(kinds_of(layer).max() for layer in network.populations)
+    return from_stock_parts(network, exactly=True) if more <= _FEW_PARTS else None
 
 
 def _may_overflow(layer: IntegerLIF, network: Network) -> bool:

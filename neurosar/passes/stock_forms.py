@@ -48,15 +48,14 @@ def keeps_membrane_in_current(node: Neurons) -> bool:
     return bool((node.threshold < (n.LARGEST_THRESHOLD if node.is_integer else np.inf)).any())
 
 
-def shared_settings(node: LIF) -> np.ndarray | None:
-    """[channels, settings]: what one process has one of. None if it differs within a channel."""
-    names = ["alpha", "beta", "threshold"]
-    settings = [per_channel(getattr(node, name), node.shape) for name in names]
-    if any(each is None for each in settings):
-        return None
+def kinds_of(node: Neurons) -> np.ndarray:
+    """For each channel, the number of the process that has its decays and its threshold."""
+    assert isinstance(node, LIF)
     # A bias shifts the threshold of a membrane in the current, and floats are yet to be scaled.
     has_own = keeps_membrane_in_current(node) or not node.is_integer
-    return np.array(settings[: 2 if has_own else 3]).T
+    shared = [node.alpha, node.beta, node.threshold][: 2 if has_own else 3]
+    settings = np.array([per_channel(each, node.shape) for each in shared]).T
+    return np.unique(settings, axis=0, return_inverse=True)[1].ravel()
 
 
 def beyond_stock(node: Neurons, network: Network) -> str | None:
@@ -74,9 +73,9 @@ def beyond_stock(node: Neurons, network: Network) -> str | None:
         return "its reset holds v at zero for a step. Train with reset_delay=False."
     if node.reset == "zero" and node.reset_delay and not node.may_reset_at_once(is_read):
         return "its voltage is read before the reset. Use reset_delay=False."
-    if (settings := shared_settings(node)) is None:
+    if any(per_channel(x, node.shape) is None for x in (node.alpha, node.beta, node.threshold)):
         return "its decays or thresholds differ within a channel. Train with one for each channel."
-    if (kinds := len(np.unique(settings, axis=0))) > MAX_PARTS:
+    if (kinds := kinds_of(node).max() + 1) > MAX_PARTS:
         return (
             f"its neurons have {kinds} different settings, each of which takes a process, and the "
             f"limit is {MAX_PARTS}. Train with one decay for the layer."

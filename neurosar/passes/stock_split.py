@@ -11,7 +11,7 @@ from neurosar.network.layers import fan_out
 from neurosar.network.lif import IntegerLIF
 from neurosar.network.shapes import compact
 from neurosar.network.windows import regroup
-from neurosar.passes.stock_forms import shared_settings
+from neurosar.passes.stock_forms import kinds_of
 
 PART = "/part"
 """The parts of a layer are named after it, with this and a number. A Route takes its own name."""
@@ -22,10 +22,7 @@ def split_layers(network: Network) -> Network:
     nodes, output, whole = dict(network.by_name), network.output, []
     for layer in network.populations:
         assert isinstance(layer, IntegerLIF)
-        settings = shared_settings(layer)
-        assert settings is not None
-        kinds = np.unique(settings, axis=0, return_inverse=True)[1].ravel()
-        if kinds.any():
+        if (kinds := kinds_of(layer)).any():
             nodes |= {node.name: node for node in _split(network, layer, kinds)}
             whole.append(layer.name)
     if output in whole:  # one process must send all of it
