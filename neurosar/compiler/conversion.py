@@ -238,12 +238,13 @@ def convert(
                 checkpoint=checkpoint,
                 checkpoint_key=checkpoint_key,
                 input_shape=given.shapes or input_shape,
+                readout=readout,
                 max_changed=max_changed,
                 weight_bits=weight_bits,
                 per_channel=per_channel,
                 plan=plan,
             )
-            return given.noted_in(with_readout(cnn, readout))
+            return given.noted_in(cnn)
         seen = trace.style.inputs if example is not None else ()
         is_still = trace.is_still
         del trace

@@ -79,8 +79,14 @@ def matched_labels(
 
 
 def as_labels(given: object) -> np.ndarray:
-    labels = as_array(given) if hasattr(given, "detach") else np.asarray(given)
-    return np.array(labels.tolist()) if labels.dtype == object else labels
+    try:
+        labels = as_array(given) if hasattr(given, "detach") else np.asarray(given)
+        return np.array(labels.tolist()) if labels.dtype == object else labels
+    except ValueError:
+        raise NeurosarError(
+            "The labels differ in shape, so they are not one class a sample. Give an array for "
+            "each sample, and a readout such as 'regression' or 'each-step'."
+        ) from None
 
 
 def _class_numbers(

@@ -17,6 +17,8 @@ from neurosar.network.shapes import has_classes
 
 USUALLY_IGNORED = (-100, -1, 255)
 """These labels of a map or a step mark what is not scored, unless there is such a class."""
+MAX_CLASSES = 1_000_000
+"""The limit where a function gives the classes, so that no output shows their number."""
 
 Given = np.ndarray | list[np.ndarray]
 """One array, or one for each sample."""
@@ -46,12 +48,12 @@ def labelled(
         return replace(feed, readout=readout, classes=outlet.classes)
     readout.require_function()
     given, shape = _as_given(labels, feed), readout.shape(outlet.shape)
-    if (shown := _shown_by(given, readout, outlet, feed)) is not readout:
+    if (shown := _shown_by(given, readout, outlet, feed)) != readout:
         readout, text = shown, f"Going by the labels, the readout gives {shown.described()}."
         feed = replace(feed, notes=(*feed.notes, text))
     if readout.task == "classes" and not readout.is_per_step:
         if readout.is_decided:
-            shape = (max(_class_count(given, classes or outlet.classes), 2),)
+            shape = (int(np.clip(_class_count(given, classes or outlet.classes), 2, MAX_CLASSES)),)
         found, classes = matched_labels(shape, outlet.classes, given, classes, feed.samples)
         return replace(feed, readout=readout, labels=found, classes=classes)
     readout.require_answers(outlet.shape)
@@ -81,49 +83,49 @@ def _class_count(labels: object, classes: Classes | None) -> int:
     found = as_labels(labels)
     if found.dtype.kind not in "buif":
         return len(np.unique(found))
-    is_one_hot = (
-        found.ndim == 2 and ((found == 0) | (found == 1)).all() and (found.sum(1) == 1).all()
-    )
+    is_one_hot = found.ndim == 2 and found.shape[1] > 1 and _is_shares(found, found.shape[1])
     return found.shape[1] if is_one_hot else int(np.nan_to_num(found).max(initial=0)) + 1
 
 
 def _shown_by(given: Given, readout: Readout, outlet: Outlet, feed: Feed) -> Readout:
     """Another readout, if the user has left it open and the labels can only be meant for that."""
-    named, shape = parsed(str(readout)) if readout.words else {}, readout.shape(outlet.shape)
-    parts = given if isinstance(given, list) else [given]
-    if named.get("task") == "regression" or parts[0].dtype.kind not in "buif":
+    named = parsed(readout.words) if readout.words else {}
+    parts, shape = given if isinstance(given, list) else [given], readout.shape(outlet.shape)
+    if named.get("task") == "regression" or any(x.dtype.kind not in "buif" for x in parts):
         return readout
-    size, is_open = sum(part.size for part in parts), "task" not in named and not readout.is_decided
-    rows = {
-        feed.samples * feed.steps,
-        feed.samples * feed.steps if feed.lengths is None else feed.lengths.sum(),
-    }
+    size, values = sum(part.size for part in parts), math.prod(shape)
+    padded = feed.samples * feed.steps
+    steps = padded, padded if feed.lengths is None else int(feed.lengths.sum())
+
+    def fits(each: int, rows: Sequence[int] = (feed.samples, *steps)) -> bool:
+        return any(size == count * each for count in rows)
+
+    is_whole = all(x.dtype.kind != "f" or not np.nan_to_num(x % 1).any() for x in parts)
+    is_shares = has_classes(shape) and all(_is_shares(x, values) for x in parts)
+    is_map = len(shape) > 1 and shape[0] > 1 and not has_classes(shape)
+    places = math.prod(shape[1:]) if is_map else 1
+    if readout.is_function:  # it has settled the steps
+        rows = steps if readout.is_per_step else [feed.samples]
+        if is_whole and is_map and not readout.is_decided and fits(places, rows):
+            return replace(readout, task="map")
+        is_values = fits(values, rows) and not is_shares and not (is_whole and readout.is_decided)
+        return replace(readout, task="regression", is_decided=False) if is_values else readout
     words = []
-    is_whole = all(part.dtype.kind != "f" or not np.nan_to_num(part % 1).any() for part in parts)
-    fits_values = size in {count * math.prod(shape) for count in (feed.samples, *rows)}
-    is_for_classes = size == feed.samples and has_classes(shape)
-    if is_open and not is_whole and fits_values and not is_for_classes:
-        is_soft = all((x >= 0).all() and np.allclose(x.sum(-1), 1, atol=1e-3) for x in parts)
-        if is_soft and has_classes(shape):
-            return readout
-        words = ["regression"]
-    elif is_whole and not readout.is_function:
-        is_map = len(shape) > 1 and shape[0] > 1 and not has_classes(shape)
-        each = math.prod(shape[1:]) if is_map else 1
-        has_steps = size != feed.samples * each and size in {count * each for count in rows}
-        is_one_hot = size == feed.samples * math.prod(shape) and _class_count(
-            np.concatenate([x.ravel() for x in parts]).reshape(feed.samples, -1), None
-        ) == math.prod(shape)
-        if is_open and is_map and (has_steps or size == feed.samples * each):
-            words = ["map"]
-        can_have_steps = "over" not in named and outlet.keeps_steps and not is_one_hot
-        if has_steps and can_have_steps and (is_map or has_classes(shape)):
-            words.append("each-step")
-    if not words or (readout.is_function and readout.task == "regression"):
-        return readout
-    if readout.is_function:
-        return replace(readout, task="regression")
-    return outlet.readout(" ".join([readout.words, *words]).strip())
+    if "task" not in named and not is_whole and fits(values) and not is_shares:
+        words.append("regression")
+    if "task" not in named and is_whole and is_map and fits(places):
+        words.append("map")
+    has_steps = fits(places, steps) and not fits(places, [feed.samples]) and not is_shares
+    is_open = "over" not in named and outlet.keeps_steps and (is_map or has_classes(shape))
+    if is_whole and has_steps and is_open:
+        words.append("each-step")
+    return outlet.readout(" ".join([readout.words, *words]).strip()) if words else readout
+
+
+def _is_shares(labels: np.ndarray, classes: int) -> bool:
+    """Whether each row deals out 1 among the classes, as one-hot and smoothed labels do."""
+    has_columns = labels.shape[-1:] == (classes,) and (labels >= 0).all()
+    return bool(has_columns and np.allclose(labels.sum(-1), 1, atol=1e-3))
 
 
 def _arranged(
@@ -251,11 +253,11 @@ def _with_classes(feed: Feed, given: np.ndarray, count: int | None) -> Feed:
     marks = [label for label in USUALLY_IGNORED if not 0 <= label < (count or 255)]
     is_ignored = np.isin(given, marks if readout.ignored is None else readout.ignored) & within
     is_scored = within & ~is_ignored
-    is_wrong = is_scored & ~((given >= 0) & (given < (count or np.inf)) & (given % 1 == 0))
+    is_wrong = is_scored & ~((given >= 0) & (given < (count or MAX_CLASSES)) & (given % 1 == 0))
     if is_wrong.any():
         raise NeurosarError(
             f"Sample {np.argwhere(is_wrong)[0, 0]} has the label {given[is_wrong][0]}, but labels "
-            f"must be whole numbers from 0 {f'to {count - 1}' if count else 'on'}. To leave one "
+            f"must be whole numbers from 0 to {(count or MAX_CLASSES) - 1}. To leave one "
             "out of the scores, add ignore=N to the readout."
         )
     if not is_scored.any():

@@ -250,10 +250,10 @@ class Readout:
             "last": "the last step",
             "max": "the maximum over the steps",
             "first-spike": "the first spike",
-            "each-step": "the output",
-        }[self.over]
-        found = f"{gives}{' for each step' * self.is_per_step}, from "
-        found += "a function" if self.is_function else source
+        }.get(self.over)
+        found = gives + (" for each step" if self.is_per_step else "")
+        if self.is_function or not self.is_per_step:
+            found += f", from {'a function' if self.is_function else source}"
         if self.population != 1:
             found += f", in populations of {self.population or 'unknown size'}"
         return found + ", where the least wins" * (self.least_wins and self.over != "first-spike")

@@ -188,7 +188,10 @@ def _population(asked: dict[str, Any], outputs: int) -> int:
         return 0
     size = asked.get("size") or outputs // max(count, 1)
     if count < 1 or outputs % count or asked.get("classes", outputs // size) * size != outputs:
-        raise NeurosarError(f"The {outputs} outputs cannot be divided into such populations.")
+        raise NeurosarError(
+            f"The {outputs} outputs cannot be divided into {count} equal populations, or into ones "
+            "of that size. Say which there are, as in readout='population classes=5'."
+        )
     return size
 
 

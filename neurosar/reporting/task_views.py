@@ -83,7 +83,10 @@ def metrics_table(report: Figures, before: str, after: str) -> Table:
         for name in report.metrics
         if not (report.accuracy and name in _OF_CLASSES)
     ]
-    title = {"regression": "Metrics, averaged over the outputs", "map": "Metrics of the map"}
+    title = {
+        "regression": "Metrics, averaged over the outputs",
+        "map": "Metrics of the map, with the mean IoU of its classes",
+    }
     return Table(
         "metrics", title.get(report.task or "", "More metrics"), ["metric", *columns], rows
     )

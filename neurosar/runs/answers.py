@@ -1,13 +1,20 @@
 """Whether a classifier's answers can be scored: they vary, and they mean what the labels mean."""
 
 import math
+import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from neurosar.findings import Finding
+from neurosar.network.graph import Network
 from neurosar.network.readout import NO_CLASS, Readout
+from neurosar.network.readout_choice import readout_of
+from neurosar.runs.task_metrics import main_metric, metric, metrics_of
 
+LARGE_CHANGE = 0.1
+
+_ANSWER_COUNTS = re.compile(r"\d+ (predictions stay the same|of \d+ answers change) and ")
 _FEWEST_SAMPLES = 10
 _MOST_CLASSES_TO_PAIR = 2000
 _CHANCE = 1e-3
@@ -43,7 +50,7 @@ def task_findings(
     true = None if labels is None else readout.rows(labels, lengths)
     if readout.task != "regression" and true is not None:
         answers, true = answers[true != NO_CLASS], true[true != NO_CLASS]
-    found = []
+    found = [] if before is None else _changed(readout, before, values, lengths)
     is_varied = true is not None and len(true) >= _FEWEST_SAMPLES and np.ptp(true, axis=0).any()
     if is_varied and not np.ptp(answers, axis=0).any():
         text = (
@@ -59,6 +66,32 @@ def task_findings(
         )
         found += [Finding("constant-target", text)] * bool(is_flat.any())
     return found
+
+
+def _changed(
+    readout: Readout, before: np.ndarray, values: np.ndarray, lengths: np.ndarray | None
+) -> list[Finding]:
+    found = metrics_of(readout, before, readout.answers(values, lengths), lengths)
+    if (name := main_metric(found)) not in ("r2", "iou") or not found[name] < 1 - LARGE_CHANGE:
+        return []
+    text = (
+        f"Conversion changes the result: in this run, {metric(name).heading} against the float "
+        f"model is {found[name]:.3f}. If need be, use more bits or train for the chip."
+    )
+    return [Finding("precision", text)]
+
+
+def notes_under(readout: Readout, network: Network) -> tuple[str, ...]:
+    """The network's notes, less its counts of answers if they were made with another readout."""
+    if readout == readout_of(network):
+        return network.all_notes
+    found: list[str] = []
+    for note in network.all_notes:
+        text, count = _ANSWER_COUNTS.subn("", note)
+        if count and isinstance(note, Finding):
+            text = Finding("output-error" if note.code == "precision" else note.code, text)
+        found.append(text if count else note)
+    return tuple(found)
 
 
 def answer_findings(

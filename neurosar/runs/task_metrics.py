@@ -29,7 +29,7 @@ _KNOWN = {
     **{f"top{k}": Metric(f"top-{k} accuracy", "%") for k in _TOP},
     **{name: Metric(name.upper(), is_error=True) for name in ("rmse", "mae", "mse")},
     "f1": Metric("F1", "%"),
-    "iou": Metric("mean IoU", "%"),
+    "iou": Metric("IoU", "%"),
     "r2": Metric("R2"),
 }
 

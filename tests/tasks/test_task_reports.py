@@ -122,3 +122,33 @@ def test_conversion_measures_a_regression_by_its_r2():
     [finding] = [each for each in network.findings if each.code == "precision"]
     assert f"R2 against the float model is {r2:.3f}" in finding
     assert "predictions" not in finding
+
+
+def test_a_regression_is_not_told_what_conversion_found_for_classes():
+    network = neurosar.convert(Decoder("volts"), SPIKES, data=SPIKES, weight_bits=2, mapping="none")
+    assert "predictions stay" in " ".join(network.notes)
+    found = report(simulate(network, SPIKES, labels=noisy_targets(), readout="regression"))
+    assert "predictions stay" not in str(found)
+    [finding] = [each for each in found.findings if each.code == "precision"]
+    assert f"{found.agreement['r2']:.3f}" in finding
+
+
+def test_each_mismatched_chip_is_scored():
+    network = neurosar.convert(Decoder("spikes", "zero"), SPIKES, "rolls", data=SPIKES)
+    options = {"labels": converted("spikes")[1].mean(0), "readout": "mean regression"}
+    found = report(simulate(network, SPIKES, chips=2, **options))
+    alone = [report(simulate(network, SPIKES, chip=chip, **options)) for chip in range(2)]
+    assert alone[0].metrics != alone[1].metrics
+    assert found.headline == ("r2", pytest.approx(np.mean([x.metrics["r2"] for x in alone])))
+    assert "2 mismatched chips" in str(found)
+
+
+def test_ragged_targets_are_scored_up_to_each_sample_s_end():
+    (network, result), targets = converted("volts"), noisy_targets()
+    x, true, wanted = (
+        [each[: 3 + i % 9, i] for i in range(SAMPLES)] for each in (SPIKES, targets, result)
+    )
+    r2 = sk.r2_score(np.concatenate(true), np.concatenate(wanted))
+    for run in (simulate(network, x, labels=true), simulate(network, [*zip(x, true, strict=True)])):
+        found = report(run)
+        assert [found.metrics["r2"], found.original_metrics["r2"]] == pytest.approx([r2] * 2, 1e-4)

@@ -29,6 +29,7 @@ from neurosar.fpga.importing.for_chips import import_for_chip, outputs_of
 from neurosar.fpga.subject import Subject
 from neurosar.network.graph import Network
 from neurosar.network.nodes import Shape
+from neurosar.network.readout_choice import Asked, with_readout
 from neurosar.network.signature import meaning_of
 from neurosar.passes.fold import fold
 from neurosar.passes.gains import ten_bits
@@ -52,6 +53,7 @@ def convert_cnn(
     checkpoint: str | Path | Mapping[str, Any] | None,
     checkpoint_key: str | None,
     input_shape: Sequence[Any] | None,
+    readout: Asked,
     max_changed: float | None,
     weight_bits: int | None,
     per_channel: bool | None,
@@ -64,7 +66,10 @@ def convert_cnn(
     subject, shapes = import_for_chip(model, asked, checkpoint, checkpoint_key)
     cnn = _described(network_of(subject.cnn, *shapes), subject, seen, steps)
     given = data.opened(cnn)
-    feed = None if given is None else make_feed(cnn, given, batch_first=batch_first)
+    feed = (
+        None if given is None else make_feed(cnn, given, readout=readout, batch_first=batch_first)
+    )
+    cnn = with_readout(cnn, feed.readout if feed else readout)
     samples = calibration_input(cnn, feed, seen, is_still=True)
     cnn = described_by(cnn, given)
     cnn = cnn if feed is None else with_meanings_of(samples, cnn)

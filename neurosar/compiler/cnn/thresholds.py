@@ -52,7 +52,8 @@ class Outcome:
             scores.append(batch.traces[name].signal)
             events += int(batch.tallies[:, _EVENTS].sum())
         found = np.concatenate(scores, axis=1).reshape(-1, last.size).astype(np.float64)
-        return cls(found, events / len(found), has_classes(last.shape))
+        is_plain = network.readout.task == "classes" and not network.readout.least_wins
+        return cls(found, events / len(found), is_plain and has_classes(last.shape))
 
     def changed_in(self, other: "Outcome") -> int:
         """The number of frames whose answer is another."""

@@ -15,10 +15,9 @@ from neurosar.network.nodes import Node
 from neurosar.network.readout_choice import gives_spikes, readout_of
 from neurosar.passes.quantise import Quantised
 from neurosar.passes.stock_split import parts_of
-from neurosar.runs.answers import is_constant, kept_share
+from neurosar.runs.answers import LARGE_CHANGE, is_constant, kept_share
 from neurosar.runs.task_metrics import main_metric, metric, metrics_of
 
-LARGE_CHANGE = 0.1
 _RUINED = 0.5
 
 
@@ -89,8 +88,9 @@ class Behaviour:
         what = "the output's spike counts move" if counts else "the output moves"
         moved = f"{what} by {change:.0%}"
         if (found := self.agreement(other)) is not None:
-            heading = metric(found[0]).heading.replace("accuracy", "the share of answers that stay")
-            return f"{moved} and {heading} against the float model is {found[1]:.3f}"
+            return (
+                f"{moved} and {metric(found[0]).heading} against the float model is {found[1]:.3f}"
+            )
         if (kept := self.kept_answers(other)) is None:
             return moved
         return f"{round(kept * self.output.shape[1])} predictions stay the same and {moved}"
@@ -153,7 +153,7 @@ def _returns_spikes(network: Network) -> bool:
 def _kept(network: Network, output: np.ndarray) -> np.ndarray:
     """What the model returns, with an axis of steps. Spikes drift in phase, so they are counted."""
     if network.readout.words:
-        signature = network.signature
+        signature, output = network.signature, output.astype(np.float32, copy=False)
         return network.readout.values(signature.apart(output)[0], None, signature)[None]
     if _returns_spikes(network) or network.signature.is_summed:
         return output.sum(0, np.float64, keepdims=True)

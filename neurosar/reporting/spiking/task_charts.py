@@ -17,7 +17,8 @@ from neurosar.reporting.task_views import in_words
 def draw_traces(report: SpikingFigures, figure: Figure) -> None:
     """Draw steps against time. Samples have no order, so those are drawn against their targets."""
     count = len(report.traces)
-    is_scatter = not report.is_per_step and report.traces[0].true is not None
+    has_steps = report.is_per_step and report.steps > 1
+    is_scatter = not has_steps and report.traces[0].true is not None
     layout = (1, count) if is_scatter else (count, 1)
     panels = figure.subplots(*layout, sharex=not is_scatter, squeeze=False).ravel()
     for axes, trace in zip(panels, report.traces, strict=True):
@@ -27,21 +28,22 @@ def draw_traces(report: SpikingFigures, figure: Figure) -> None:
     if is_scatter:
         panels[0].set_ylabel("predicted")
     else:
-        panels[-1].set_xlabel("steps, one sample after another" if report.is_per_step else "sample")
+        panels[-1].set_xlabel("steps, one sample after another" if has_steps else "sample")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.set_size_inches(2 * WIDTH, 3.4 if is_scatter else 0.9 + 1.4 * count)
 
 
 def _in_order(trace: OutputTrace, axes: Axes) -> None:
-    starts = list(trace.starts or ())[1:]
+    is_line = 0 < len(trace.starts or ()) < len(trace.predicted)
+    starts = list(trace.starts or ())[1:] * is_line
     places = np.insert(np.arange(len(trace.predicted), dtype=float), starts, np.nan)
     for name, values, colour, width in (
-        ("true", trace.true, GREY, 2.2),
-        ("before conversion", trace.before, ORANGE, 1),
+        ("true", trace.true, ORANGE, 1.6),
+        ("before conversion", trace.before, GREY, 1),
         ("predicted", trace.predicted, BLUE, 1),
     ):
         if values is not None:
-            style = "-" if trace.starts and len(starts) + 1 < len(values) else "."
+            style = "-" if is_line else "."
             line = np.insert(np.array(values), starts, np.nan)
             axes.plot(places, line, style, color=colour, linewidth=width, label=name)
     for start in starts:
@@ -53,9 +55,9 @@ def _in_order(trace: OutputTrace, axes: Axes) -> None:
 def _against_targets(trace: OutputTrace, axes: Axes) -> None:
     assert trace.true is not None
     ends = min(trace.true), max(trace.true)
-    axes.plot(ends, ends, color=GREY, linewidth=1, label="true")
+    axes.plot(ends, ends, color=ORANGE, linewidth=1, label="true")
     if trace.before is not None:
-        axes.plot(trace.true, trace.before, "+", color=ORANGE, label="before conversion")
+        axes.plot(trace.true, trace.before, "+", color=GREY, label="before conversion")
     axes.plot(trace.true, trace.predicted, ".", color=BLUE, label="predicted")
     axes.set_xlabel("true")
     axes.set_box_aspect(1)
