@@ -1,6 +1,6 @@
 """What a run of a network from stock parts needs, to mean what it means for the user's model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import cast
 
 import numpy as np
@@ -15,6 +15,7 @@ from neurosar.network.padding import role_of
 from neurosar.passes.stock import ABOVE
 from neurosar.passes.stock_split import parts_of
 from neurosar.runs.results import Trace
+from neurosar.runs.timeline import Ragged, Timeline
 
 
 def padding_counts(network: Network, traffic: Traffic) -> np.ndarray:
@@ -36,18 +37,24 @@ def needed_for(network: Network, names: Iterable[str]) -> frozenset[str]:
 
 
 def as_modelled(
-    network: Network, traces: Mapping[str, Trace], names: Iterable[str]
+    network: Network, traces: Mapping[str, Trace], timeline: Timeline
 ) -> dict[str, Trace]:
-    """The recordings of whole samples, with the current and the voltage of the model's neurons."""
-    found = {}
-    for name in names:
-        parts = parts_of(network, name) if name in network.by_name else ()
-        if len(parts) > 1:
-            own = [_of_neurons(network, traces, part) for part in parts]
-            u, v = (_joined(network[name], [getattr(x, state) for x in own]) for state in "uv")
+    """Recordings with the current and the voltage of the model's neurons."""
+
+    def late(signal: np.ndarray, steps: int) -> np.ndarray:
+        for _ in range(steps):
+            signal = np.roll(signal, 1, 0)
+            signal[timeline.starts if isinstance(timeline, Ragged) else 0] = 0
+        return signal
+
+    found = dict(traces)
+    for node in network.populations:
+        if node.name in traces and role_of(node) in ("subtract", "at once", "none"):
+            found[node.name] = _of_neurons(network, cast(IntegerLIF, node), traces, late)
+    for name in traces.keys() & network.by_name.keys():
+        if len(parts := parts_of(network, name)) > 1:
+            u, v = (_joined(network[name], [getattr(found[x], s) for x in parts]) for s in "uv")
             found[name] = Trace(traces[name].spikes, u, v)
-        else:
-            found[name] = _of_neurons(network, traces, name) if parts else traces[name]
     return found
 
 
@@ -56,27 +63,25 @@ def _joined(route: n.Node, parts: list[np.ndarray]) -> np.ndarray:
     return joined.reshape(*parts[0].shape[:2], *route.shape)
 
 
-def _of_neurons(network: Network, traces: Mapping[str, Trace], name: str) -> Trace:
-    trace, node = traces[name], network[name]
-    if role_of(node) not in ("subtract", "at once", "none"):
-        return trace
-    assert isinstance(node, IntegerLIF)
+def _of_neurons(
+    network: Network,
+    node: IntegerLIF,
+    traces: Mapping[str, Trace],
+    late: Callable[[np.ndarray, int], np.ndarray],
+) -> Trace:
+    name, trace = node.name, traces[node.name]
     membrane = cast(np.ndarray, trace.u)
-    before = _late(membrane, 1).astype(np.int64)
+    before = late(membrane, 1).astype(np.int64)
     arriving = membrane - np.sign(before) * (np.abs(before) * node.alpha >> n.DECAY_BITS)
     for each in synapses_of(network, node):
         source, weight = network[each.sources[0]], each.weight.astype(np.int64) << n.INPUT_SHIFT
         if role_of(source) == "bias":
             arriving -= weight.reshape(node.shape)
         elif isinstance(source, n.Delay) and each.name.startswith(f"{name}/reset"):
-            spikes = _late(traces[source.sources[0]].signal, int(source.steps))
+            spikes = late(traces[source.sources[0]].signal, int(source.steps))
             arriving -= spikes * weight.reshape(-1, *[1] * (len(node.shape) - 1))
     if node.role == "at once":
         threshold = (node.threshold - node.bias).astype(np.int32) << n.INPUT_SHIFT
-        above = _late(traces[name + ABOVE].signal, 1)
+        above = late(traces[name + ABOVE].signal, 1)
         membrane = membrane + threshold * above - threshold * trace.signal
     return Trace(trace.spikes, arriving.astype(membrane.dtype), membrane)
-
-
-def _late(signal: np.ndarray, steps: int) -> np.ndarray:
-    return np.concatenate([np.zeros_like(signal[:steps]), signal[:-steps]])
