@@ -4,11 +4,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from neurosar.errors import UnsupportedError
 from neurosar.lava.sigma_delta import LARGEST_INPUT, StockSigmaDelta
 from neurosar.lava.wiring import LavaStage, LavaWiring, Link
 from neurosar.network.lif import IntegerLIF
 from neurosar.network.neurons import Neurons
-from neurosar.network.padding import TIMERS, interval_of, role_of
+from neurosar.network.padding import MOST_STEPS, has_timers, interval_of, role_of
 from neurosar.network.sigma_delta import IntegerSigmaDelta
 from neurosar.network.walks import upstream
 
@@ -38,6 +39,11 @@ class Circuit:
 
     def interval(self, steps: int) -> int:
         """The Lava steps from the start of one sample to that of the next."""
+        if steps > MOST_STEPS and has_timers(self.wiring.network):
+            raise UnsupportedError(
+                f"On Lava, this network takes samples of at most {MOST_STEPS:,} steps, not "
+                f"{steps:,}. Cut them, or convert without stock=True."
+            )
         return interval_of(self.wiring.network, steps)
 
     def leaks(self, link: Link) -> bool:
@@ -47,8 +53,7 @@ class Circuit:
     def starts_low(self, stage: LavaStage) -> bool:
         """Whether a stage starts in its lowest state, so that no bias fires it before its input."""
         node, network = stage.neurons[0], self.wiring.network
-        has_timers = any(role_of(each) in TIMERS for each in network.populations)
-        return has_timers and not role_of(node) and bool((node.bias > 0).any())
+        return has_timers(network) and not role_of(node) and bool((node.bias > 0).any())
 
     def read_by(self, names: Iterable[str]) -> set[str]:
         """Return these nodes and all that the host needs for them, back to the stages' members."""

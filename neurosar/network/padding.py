@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from neurosar.errors import UnsupportedError
 from neurosar.network import nodes as n
 from neurosar.network.graph import Network
 from neurosar.network.lif import IntegerLIF, Role
@@ -24,6 +23,10 @@ MOST_STEPS = 32_000
 
 def role_of(node: n.Node) -> Role | None:
     return node.role if isinstance(node, IntegerLIF) else None
+
+
+def has_timers(network: Network) -> bool:
+    return any(role_of(node) in TIMERS for node in network.populations)
 
 
 def is_sender(network: Network, node: n.Node) -> bool:
@@ -67,12 +70,7 @@ def interval_of(network: Network, steps: int) -> int:
     if not network.stock:
         return steps
     needed = steps + max(late_senders(network).values(), default=0)
-    if any(role_of(node) in TIMERS for node in network.populations):
-        if steps > MOST_STEPS:
-            raise UnsupportedError(
-                f"A network from stock=True takes samples of at most {MOST_STEPS:,} steps, not "
-                f"{steps:,}. Cut them, use a Stream, or convert without stock=True."
-            )
+    if has_timers(network):
         # An earlier reset would undo the state that keeps a layer silent until its input comes.
         needed = max(needed, depth_of(network) + 1)
     return 1 << (needed - 1).bit_length()

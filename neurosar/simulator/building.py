@@ -10,6 +10,7 @@ from neurosar.mapping.traffic import traffic_of
 from neurosar.network.graph import Network
 from neurosar.network.host_work import HostLayer, HostWork, computed_once, host_work, looks_ahead
 from neurosar.network.layers import TALLIES, CountedLayer, front_layers, layers
+from neurosar.network.padding import interval_of
 from neurosar.runs.cores import CoreCounts
 from neurosar.runs.port import PortCounts
 from neurosar.runs.raster import Raster
@@ -17,6 +18,7 @@ from neurosar.runs.results import Results, Trace
 from neurosar.runs.run import LayerCounts, Run
 from neurosar.runs.steps import Axes, Steps
 from neurosar.runs.timeline import Ragged, Timeline
+from neurosar.simulator.stock_runs import as_modelled, padding_counts
 
 
 def run_of(
@@ -71,13 +73,18 @@ def run_of(
         )
 
     cores = port = None
+    usual = interval_of(network, timeline.longest) if network.stock else None
+    interval = members.setdefault("interval", usual)
     if network.mapping and (traffic := traffic_of(network)) and results.cores is not None:
         on_cores = whole(results.cores, totals and totals.cores, (2, 1))
-        cores = CoreCounts(network.mapping, traffic.meters, on_cores)
+        padding = padding_counts(network, traffic) if interval else None
+        cores = CoreCounts(network.mapping, traffic.meters, on_cores, interval, padding)
         crossed = crossings(network, counted, results, 1)
         in_all = crossings(network, counted, totals, timeline.longest) if totals else [None] * 2
         port = PortCounts(*(whole(*each, (1, 2)) for each in zip(crossed, in_all, strict=True)))
     notes = *network.all_notes, *notes
+    if interval and timeline.steps_to(interval).any():
+        notes = *notes, f"The chip pads each sample to {interval} steps, and the estimates do too."
     if host := _mean_host_work(network, timeline, list(still)):
         notes = host.noted_in(notes, is_priced=network.hardware is not None)
     outputs = network.signature.apart(results.output)
@@ -89,7 +96,8 @@ def run_of(
         other_outputs=tuple(others),
         layers={layer.name: counts(index, layer) for index, layer in enumerate(counted)},
         traces={
-            name: Trace(*map(whole, vars(trace).values())) for name, trace in results.traces.items()
+            name: Trace(*map(whole, vars(trace).values()))
+            for name, trace in as_modelled(network, results.traces, timeline).items()
         },
         hardware=network.hardware,
         weight_bits=network.weight_bits,

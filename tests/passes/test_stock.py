@@ -133,7 +133,7 @@ def test_it_stays_stock_when_stored_or_mapped_again_and_for_other_steps(tmp_path
     whole = neurosar.simulate(converted("dense"), images(), steps=40).output
     assert_array_equal(neurosar.simulate(network, images()).output, whole[:STEPS])
     with pytest.raises(neurosar.UnsupportedError, match="at most 32,000 steps"):
-        interval_of(network, 40_000)
+        stock_graph(network).interval(40_000)
 
 
 def test_a_subtractive_reset_runs_on_a_chip_without_programs():
