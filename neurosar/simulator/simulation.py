@@ -47,6 +47,7 @@ def simulate(
     labels: object = None,
     readout: Asked = None,
     steps: int | None = None,
+    step_time: float | None = None,
     batch_first: bool | None = None,
     seed: int = 0,
     part: str | None = None,
@@ -65,8 +66,10 @@ def simulate(
     Args:
         network: What `convert`, `remap` or `load` returned.
         inputs: An array or tensor [steps, batch, ...], or for several inputs a tuple of them or a
-            dict by their names; a `Dataset`; or the path of an .npz or HDF5 file. Real values that
-            are the same in every step can be given as [batch, ...].
+            dict by their names; a list of samples [steps, ...] of any lengths; event arrays; a
+            `Dataset`; a data set or loader of torch or Tonic; or the path of an .npz or HDF5 file,
+            or of a folder or zip of event files. Real values that are the same in every step can
+            be given as [batch, ...].
         backend: "engine", "lava", or a `Backend` of your own.
         labels: The class of each sample, if `inputs` do not hold it. Other targets are shaped like
             `Run.result`, or are a list with an array for each sample.
@@ -74,11 +77,15 @@ def simulate(
             "count", "population", "first-spike", "max", "last", "each-step", "regression" and
             "map", or a function of `Run.result` that gives each sample's scores, class or values.
         steps: How many steps an image is shown for. The default is the network's own number.
-        batch_first: Whether an array is [batch, steps, ...]. By default it is not, and an array
-            that could well be is refused.
+            Recordings and samples of unequal lengths are cut or padded to it, if it is given.
+        step_time: The seconds in a step, by which events are binned and a report is paced. The
+            default is the network's.
+        batch_first: Whether an array is [batch, steps, ...], or a list holds samples and not
+            steps. By default an array is not, and what could well be either is refused.
         seed: The seed of the Poisson spikes, of the model's own random numbers, and of the chips
             that are drawn with mismatch.
-        part: "train", "test" or "all", of a file from `prepare`. The default is "test".
+        part: "train", "test" or "all", of a file from `prepare` or a folder of recordings. The
+            default is "test".
         limit: Use only the first so many samples.
         record: The layers whose spikes, currents and voltages go into `Run.traces`.
         compare: Whether to run the model as it was before conversion too. The default is yes,
@@ -127,6 +134,8 @@ def simulate(
         seed=seed,
         part=part,
         batch_first=batch_first,
+        step_time=step_time,
+        limit=limit,
     )
     feed = feed.first(limit) if limit else feed
     chips = _chips_to_draw(network, feed, backend, chips, chip)
