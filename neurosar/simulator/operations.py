@@ -1,9 +1,12 @@
 """Operation counts as NeuroBench defines them (Yik et al. 2025, doi:10.1038/s41467-025-56739-4)."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from neurosar.data.feed import Feed
 from neurosar.data.front import shard_size, through_front
 from neurosar.data.sources import make_feed
 from neurosar.engine.backend import run_engine
@@ -14,6 +17,7 @@ from neurosar.network.layers import fan_out, models_synapses
 from neurosar.network.walks import upstream
 from neurosar.passes.fold import fold
 from neurosar.passes.front_end import cut
+from neurosar.runs.results import Results
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ def effective_operations(
     *,
     steps: int | None = None,
     batch_first: bool | None = None,
+    step_time: float | None = None,
     seed: int = 0,
 ) -> Operations:
     """Count a model's operations as NeuroBench does, before folding and quantisation.
@@ -45,6 +50,7 @@ def effective_operations(
         inputs: The input, in any form that `simulate` takes.
         steps: How many steps an image is shown for. The default is the network's own number.
         batch_first: Whether an array is [batch, steps, ...].
+        step_time: The seconds of one step, by which events are binned.
         seed: The seed of the Poisson spikes, and of the model's own random numbers.
 
     Returns:
@@ -60,43 +66,76 @@ def effective_operations(
         ```
     """
     require_network(network, "effective_operations")
+    model = as_trained(network)
+    options: dict[str, Any] = {"steps": steps, "batch_first": batch_first, "step_time": step_time}
+    feed = make_feed(model, inputs, seed=seed, **options)
+    counter = OperationCounter(model, feed.samples)
+    for samples, batch in counter.batches(feed, seed, states=False):
+        counter.add(samples, batch)
+    return counter.operations()
+
+
+def as_trained(network: Network) -> Network:
+    """The network before any pass, with its noise drawn in its front."""
     model = network.original or network
-    once = computed_once(model)
-    model = cut(model, {node.name for node in model.nodes if isinstance(node, Noise)}, None)
-    feed = make_feed(model, inputs, steps=steps, seed=seed, batch_first=batch_first)
-    weights = [(node, model[node.sources[0]]) for node in models_synapses(model)]
-    reach = [
-        fan_out(node, source.shape, node.weight != 0).ravel().astype(float)
-        for node, source in weights
-    ]
-    record = frozenset(
-        node.name for node in (*model.populations, *(source for _, source in weights))
-    )
-    # The engine runs loops only when folded, so what folding removes is computed beside them.
-    folded, wanted = fold(model), upstream(model.by_name, record)
-    beside = [node for node in model.nodes if node.name in wanted - folded.by_name.keys()]
-    whole, parts = replace(folded, nodes=(*folded.nodes, *beside)), []
-    shards = feed.shards(shard_size(model, feed.steps)) if model.front else [feed]
-    feeds = (through_front(model, shard, seed) for shard in shards)
-    for batch in (b for each in feeds for b in run_engine(whole, each, record, states=False)):
-        flat = {
-            name: t.signal.reshape(*batch.output.shape[:2], -1) for name, t in batch.traces.items()
-        }
-        counts = np.zeros((3, batch.output.shape[1]))
-        for (_, source), synapses in zip(weights, reach, strict=True):
-            values = flat[source.name][: 1 if source.name in once else None]
-            if source.name in model.spiking:
-                counts[0] += values.sum(0, dtype=np.int32) @ synapses
+    return cut(model, {node.name for node in model.nodes if isinstance(node, Noise)}, None)
+
+
+class OperationCounter:
+    """It runs a model with all that its weights read recorded, and counts for each sample."""
+
+    def __init__(self, model: Network, samples: int) -> None:
+        self.model, self.once = model, computed_once(model)
+        self.weights = []
+        for node in models_synapses(model):
+            source = model[node.sources[0]]
+            reach = fan_out(node, source.shape, node.weight != 0).ravel().astype(float)
+            self.weights.append((source.name, reach, int(fan_out(node, source.shape).sum())))
+        self.steps, self.accumulates, self.multiplies, self.dense = np.zeros((4, samples), np.int64)
+        self.spikes = {node.name: np.zeros(samples, np.int64) for node in model.populations}
+
+    def batches(self, feed: Feed, seed: int, states: bool) -> Iterator[tuple[np.ndarray, Results]]:
+        """The numbers of some samples of one length, and their results."""
+        model = self.model
+        record = frozenset([*self.spikes, *(source for source, *_ in self.weights)])
+        # The engine runs loops only when folded, so what folding removes is computed beside them.
+        folded, wanted = fold(model), upstream(model.by_name, record)
+        beside = [node for node in model.nodes if node.name in wanted - folded.by_name.keys()]
+        whole = replace(folded, nodes=(*folded.nodes, *beside))
+        for part in _parts(model, feed):
+            first = 0
+            for batch in run_engine(whole, through_front(model, part, seed), record, states=states):
+                yield part.numbers_of(first, batch.output.shape[1]), batch
+                first += batch.output.shape[1]
+
+    def add(self, samples: np.ndarray, batch: Results) -> None:
+        slots = batch.output.shape[:2]
+        flat = {name: trace.signal.reshape(*slots, -1) for name, trace in batch.traces.items()}
+        self.steps[samples] = slots[0]
+        for source, synapses, dense in self.weights:
+            values = flat[source][: 1 if source in self.once else None]
+            self.dense[samples] += dense * len(values)
+            if source in self.model.spiking:
+                self.accumulates[samples] += (values.sum(0, np.int32) @ synapses).astype(np.int64)
                 continue
-            pairs, is_binary = (values != 0) @ synapses, np.isin(values, (-1, 0, 1)).all(2)
-            counts[:2] += (pairs * is_binary).sum(0), (pairs * ~is_binary).sum(0)
-        for node in model.populations:
-            counts[2] += [np.count_nonzero(sample) for sample in flat[node.name].swapaxes(0, 1)]
-        parts.append(counts)
-    accumulates, multiplies, spikes = np.concatenate(parts, axis=1).astype(np.int64)
-    dense = sum(
-        int(fan_out(node, source.shape).sum()) * (1 if source.name in once else feed.steps)
-        for node, source in weights
-    )
-    outputs = feed.steps * sum(node.size for node in model.populations)
-    return Operations(accumulates, multiplies, np.full(feed.samples, dense), 1 - spikes / outputs)
+            pairs = ((values != 0) @ synapses).astype(np.int64)
+            is_binary = np.isin(values, (-1, 0, 1)).all(2)
+            self.accumulates[samples] += (pairs * is_binary).sum(0)
+            self.multiplies[samples] += (pairs * ~is_binary).sum(0)
+        for name, spikes in self.spikes.items():
+            spikes[samples] = [np.count_nonzero(sample) for sample in flat[name].swapaxes(0, 1)]
+
+    def operations(self) -> Operations:
+        outputs = self.steps * sum(node.size for node in self.model.populations)
+        sparsity = 1 - np.sum(list(self.spikes.values()), 0) / outputs
+        return Operations(self.accumulates, self.multiplies, self.dense, sparsity)
+
+
+def _parts(model: Network, feed: Feed) -> Iterator[Feed]:
+    """Feeds of one length each, small enough that what a front makes of them fits in memory."""
+    if feed.lengths is None:
+        yield from feed.shards(shard_size(model, feed.steps)) if model.front else [feed]
+        return
+    for steps in np.unique(feed.lengths).tolist():
+        alike, size = np.flatnonzero(feed.lengths == steps), shard_size(model, steps)
+        yield from (feed.part(alike[first : first + size]) for first in range(0, len(alike), size))
