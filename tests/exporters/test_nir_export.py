@@ -199,13 +199,15 @@ def default_neurons(kind):
 def test_snntorchs_default_neurons_on_real_values_come_back_unasked(kind, tmp_path):
     torch.manual_seed(0)
     model, shape = default_neurons(kind)
-    values = 8 * torch.randn(25, 16, *shape)
-    network = neurosar.convert(model, values[0], "float", steps=25)
+    for parameter in model.parameters():
+        parameter.data *= 3
+    values = torch.randn(25, 16, *shape)
+    network = neurosar.convert(model, values[0], "float", steps=25, readout="first-spike")
     neurosar.export(network, tmp_path / "net.nir", dt=DT)
     back = neurosar.convert(tmp_path / "net.nir", target="float")
     expected = neurosar.simulate(network, values).output
     assert 0.01 < expected.mean() < 0.9
-    assert back.steps == 25
+    assert (back.steps, back.readout) == (25, "first-spike")
     np.testing.assert_array_equal(neurosar.simulate(back, values).output, expected)
 
 
