@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from neurosar.sar.new_images import read_chips
     from neurosar.sar.preparing.prepare import prepare
     from neurosar.sar.training import train
+    from neurosar.simulator.benchmarking import neurobench
     from neurosar.simulator.operations import effective_operations
     from neurosar.simulator.simulation import simulate
     from neurosar.simulator.stream import Stream
@@ -55,6 +56,7 @@ __all__ = [
     "export",
     "fpga",
     "load",
+    "neurobench",
     "poisson",
     "prepare",
     "read_chips",
@@ -86,6 +88,7 @@ _HOMES = {
     "effective_operations": "simulator.operations",
     "export": "exporters.exporting",
     "load": "loading",
+    "neurobench": "simulator.benchmarking",
     "poisson": "data.poisson",
     "prepare": "sar.preparing.prepare",
     "read_chips": "sar.new_images",
