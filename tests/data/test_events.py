@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from manual import run_python_of
 from recordings import (
     EVENT,
     SHAPE,
@@ -223,3 +224,8 @@ def test_silence_passes_in_a_stream_until_a_given_time():
 def test_sparse_steps_stand_for_their_array():
     dense = np.stack([each[:7] for each in FRAMES], axis=1)
     np.testing.assert_array_equal(SparseSteps.of(dense), dense)
+
+
+@pytest.mark.slow
+def test_the_example_in_the_manual_runs():
+    assert run_python_of("docs/events.md")["run"].lengths.tolist() == [20, 30]

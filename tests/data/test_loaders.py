@@ -110,7 +110,8 @@ def test_a_loader_is_read_once_in_its_own_order_and_no_further_than_the_limit():
     assert len(items.read) == len(set(items.read)) == 4
     assert run.labels.tolist() == [LABELS[number] for number in items.read]
     for wrap in (lambda items: items, lambda items: DataLoader(items, 2)):
-        assert feed_of(wrap(items := Counting(PAIRS)), limit=3).samples == 3
+        items = Counting(PAIRS)
+        assert feed_of(wrap(items), limit=3).samples == 3
         assert items.read == [0, 1, 2]
     assert feed_of(Endless(), limit=7).lengths.tolist() == [*LENGTHS, 9, 4]
     assert feed_of(SAMPLES, labels=LABELS, limit=2).labels.tolist() == LABELS[:2]
