@@ -23,7 +23,7 @@ from neurosar.lava.stock import stock_graph, verdict
 from neurosar.network.graph import Network
 from neurosar.network.inputs import formula, probe
 from neurosar.network.nodes import Input, Membrane
-from neurosar.network.padding import role_of
+from neurosar.network.padding import TIMERS, role_of
 from neurosar.support.folders import replacing_folder
 from neurosar.support.installation import PACKAGE, __version__
 from neurosar.support.text import bullets, printable
@@ -34,6 +34,7 @@ MAX_RECORDED = 1 << 28
 _TAKEAWAY = PACKAGE / "lava" / "takeaway"
 _SCRIPTS = ("run.py", "stock_graph.py", "host_side.py")
 _FILES = (*_SCRIPTS, "README.md", "graph.json", "weights.npz", "samples.npz", "expected.npz")
+_MODEST = 127
 _LARGEST = int(np.iinfo(np.int32).max)
 
 
@@ -48,9 +49,7 @@ def write_folder(
         content = _content(graph, feed, notes)
         inputs = next(feed.batches(feed.samples))
         whole = [np.broadcast_to(each, (feed.steps, *each.shape[1:])) for each in inputs]
-        expected = _expected(network, graph, content, feed)
-        if not any(expected[key].any() for key in content["recorded"] if key.startswith("spikes")):
-            notes.append("The last neurons never fire on these samples, so the check shows little.")
+        expected = _expected(network, graph, content, feed, notes)
         arrays: dict[str, np.ndarray] = {}
         text = json.dumps(_without_arrays(content, "", arrays), indent=1)
         (folder / "graph.json").write_text(text + "\n", "utf-8")
@@ -113,13 +112,13 @@ def _require_room(network: Network, steps: int, samples: int) -> None:
 
 
 def _spread(network: Network, node: Input) -> tuple[float, float] | None:
-    """A range of values that the input's integers hold."""
+    """A modest range of values, as the input's integers have room for far more than is usual."""
     if node.spiking:
         return None
-    limit = (node.limit or _LARGEST) / 2
+    limit = min(node.limit or _LARGEST, _MODEST)
     low, high = sorted((side - node.offset) / node.gain for side in (-limit, limit))
-    is_usual = not (network.front or network.signature.meanings.get(node.name))
-    return (0, 1) if (is_usual or not node.limit) and low <= 0 and high >= 1 else (low, high)
+    is_signed = network.front or network.signature.meanings.get(node.name) == "scaled"
+    return (low if is_signed or high <= 0 else max(low, 0)), high
 
 
 def _content(graph: Graph, feed: Feed, notes: list[str]) -> dict[str, Any]:
@@ -130,7 +129,9 @@ def _content(graph: Graph, feed: Feed, notes: list[str]) -> dict[str, Any]:
         name: int(graph.latency[stage]) for stage in wiring.layers for name in stage.places
     }
     recorded = [(name, "spikes") for name in graph.output.places]
-    recorded += [(node.name, "last voltages") for node in network.populations if not role_of(node)]
+    recorded += [
+        (node.name, "last voltages") for node in network.populations if role_of(node) not in TIMERS
+    ]
     head = readout = None
     try:
         found = head_of(network, set(latencies))
@@ -187,7 +188,7 @@ def _readout(network: Network, notes: list[str]) -> dict[str, Any] | None:
 
 
 def _expected(
-    network: Network, graph: Graph, content: dict[str, Any], feed: Feed
+    network: Network, graph: Graph, content: dict[str, Any], feed: Feed, notes: list[str]
 ) -> dict[str, np.ndarray]:
     """What the engine gives. The output is that of the network as the user has it."""
     layers = frozenset(layer for layer, _ in content["recorded"].values())
@@ -197,6 +198,13 @@ def _expected(
         values: Any = built.traces[layer].spikes if what == "spikes" else built.traces[layer].v
         values = values[-1:] if what == "last voltages" else values
         expected[key] = values.reshape(*values.shape[:2], -1).astype(np.int32)
+    if not any(map(np.any, expected.values())):
+        notes.append("The neurons stay at rest on these samples, so the check shows little.")
+    if built.overflows is not None and built.overflows.any():
+        notes.append(
+            "On these samples the neurons' state leaves its 24 bits. Spikes may then reach the "
+            "next sample and fail the check. Convert with data like them, or export other data."
+        )
     if content["head"]:
         [results] = run_engine(network, feed, batch_size=feed.samples)
         expected["output"] = results.output
@@ -222,11 +230,9 @@ def _without_arrays(given: Any, place: str, arrays: dict[str, np.ndarray]) -> An
 
 
 def _timing(network: Network, content: dict[str, Any]) -> str:
-    steps, padding = content["steps"], content["interval"] - content["steps"]
     return (
-        f"The network was converted for {network.target}. A sample has {steps} steps"
-        + f", and {padding} more of padding" * bool(padding)
-        + f". The last neurons lag {max(content['latencies'].values())} step(s) behind the input."
+        f"The network was converted for {network.target}. A sample has {content['steps']} steps. "
+        f"The last neurons lag {max(content['latencies'].values())} step(s) behind the input."
     )
 
 
