@@ -8,7 +8,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Option
 
 import neurosar
-from neurosar.cli.common import Arguments, AsJson, Dt, Key, Readout, passed_on, show, working
+from neurosar.cli.common import (
+    Arguments,
+    AsJson,
+    Crop,
+    Dt,
+    Key,
+    Readout,
+    StepTime,
+    TimeUnit,
+    as_events,
+    passed_on,
+    show,
+    working,
+)
 from neurosar.errors import NeurosarError
 from neurosar.findings import plain_notes
 from neurosar.models.catalogue import literal
@@ -32,10 +45,15 @@ def convert(
     ] = None,
     steps: Annotated[int | None, Option(help="Steps in an inference.")] = None,
     target: Annotated[str, Option(help="float, a built-in chip or a hardware file.")] = "loihi2",
-    data: Annotated[Path | None, Option(help="An .npz or HDF5 file to calibrate on.")] = None,
-    part: Annotated[
-        str | None, Option(help="The part of prepared data: train (default), test or all.")
+    data: Annotated[
+        Path | None, Option(help="An .npz or HDF5 file, or events, to calibrate on.")
     ] = None,
+    part: Annotated[
+        str | None, Option(help="The part of the data: train (default), test or all.")
+    ] = None,
+    step_time: StepTime = None,
+    time_unit: TimeUnit = None,
+    crop: Crop = False,
     input_kind: Annotated[str | None, Option(help="spikes or values, as in training.")] = None,
     weight_bits: Annotated[int | None, Option(help="From 2 to the chip's widest.")] = None,
     per_channel: Annotated[
@@ -46,6 +64,12 @@ def convert(
         list[str] | None,
         Option(help="pool-after-neuron or split-fan-in; they change the function."),
     ] = None,
+    stock: Annotated[
+        bool, Option("--stock", help="Use only Lava's stock processes, within the chip's rules.")
+    ] = False,
+    for_netx: Annotated[
+        bool, Option("--for-netx", help="As --stock, in the coarser numbers of a netx file.")
+    ] = False,
     mapping: Annotated[
         str, Option(help="energy (auto), latency, fewest-cores, in-order, none or a file.")
     ] = "auto",
@@ -86,10 +110,21 @@ def convert(
     if save_mapping and save_mapping.resolve() == output.resolve():
         raise NeurosarError(f"{output} cannot hold both the network and its mapping.")
     options = passed_on(
-        context, "source", "model", "arg", "key", "model_output", "example_batch", "save_mapping"
+        context,
+        "source",
+        "model",
+        "arg",
+        "key",
+        "model_output",
+        "example_batch",
+        "save_mapping",
+        "time_unit",
+        "crop",
     )
     options |= {
+        "data": data and as_events(data, time_unit, crop),
         "rewrite": rewrite,
+        "stock": "netx" if options.pop("for_netx") else stock,
         "neuron": model_arguments(neuron, "--neuron") or None,
         "checkpoint_key": key,
         "input_shape": [shape_from(text) for text in input_shape] if input_shape else None,
@@ -158,7 +193,7 @@ def _fidelity_table(network: "Network") -> str:
 
 def describe(network: "Network", path: Path) -> tuple[dict[str, Any], str]:
     """Describe a converted network, as JSON and as text."""
-    from neurosar.lava.stock import custom_needs
+    from neurosar.lava.stock import broken_rules, custom_needs, verdict
 
     neurons = sum(node.size for node in network.populations)
     needs = custom_needs(network) if network.hardware else None
@@ -170,9 +205,7 @@ def describe(network: "Network", path: Path) -> tuple[dict[str, Any], str]:
         notes.append(
             f"Quantisation costs most in '{network.costliest_layer}', judged by {measure}."
         )
-    if needs is not None:
-        notes += [f"Needs more than Lava's stock processes: {need}" for need in needs]
-        notes += [] if needs else ["Runs on Lava's stock processes only."]
+    notes += verdict(network) if network.hardware else []
     takes = " and ".join(
         f"{'spikes' if i.spiking else 'values'} {list(i.shape)}" for i in network.model_inputs
     )
@@ -190,6 +223,7 @@ def describe(network: "Network", path: Path) -> tuple[dict[str, Any], str]:
         "fidelity": [asdict(layer) for layer in network.fidelity],
         "costliest_layer": network.costliest_layer,
         "lava_custom_needs": needs,
+        "broken_rules": broken_rules(network) if network.hardware else None,
         "front": [node.name for node in network.front if node not in network.model_inputs],
         "notes": network.notes,
         "findings": [finding.as_json() for finding in network.findings],
