@@ -1,0 +1,68 @@
+"""The samples of a repair, in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from neurosar.data.feed import Batch, Feed
+from neurosar.data.front import through_front
+from neurosar.data.windows import windows
+from neurosar.errors import NeurosarError
+from neurosar.network.graph import Network
+
+FEWEST_SAMPLES = 16
+_MOST_SAMPLES = 8192
+_MOST_VALUES = 1 << 28
+_MOST_APART = 500
+_WINDOW_STEPS = 200
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """Input [steps or 1, samples, *shape], of which any samples can be picked."""
+
+    arrays: Sequence[np.ndarray]
+    steps: int
+    origin: str
+
+    @classmethod
+    def of(cls, feed: Feed, network: Network | None = None) -> "Lessons":
+        """The samples of a feed, or what a network's front makes of them."""
+        feed = through_front(network, feed) if network else feed
+        return cls(next(feed.batches(feed.samples)), feed.steps, feed.origin)
+
+    def batch(self, samples: np.ndarray | slice, steps: int | None = None) -> Batch:
+        return [array[:steps, samples] for array in self.arrays]
+
+    def feed(self, samples: np.ndarray | slice = slice(None), steps: int | None = None) -> Feed:
+        return Feed.of(self.batch(samples, steps), steps or self.steps, origin=self.origin)
+
+
+def read_samples(network: Network, data: Feed) -> tuple[Lessons, list[np.ndarray]]:
+    """As much of the data as memory allows, and its samples to fit, to choose by and to report on.
+
+    A few long recordings are cut into windows. Those that are set apart then come from the end.
+    """
+    is_cut = data.pick is not None and data.samples < FEWEST_SAMPLES
+    is_cut &= not (network.fixed_steps or network.signature.has_own_steps)
+    size = sum(node.size for node in network.model_inputs)
+    if data.pick is None:
+        values = sum(array.size for array in next(data.batches(1)))
+        feed = data.spread(int(np.clip(_MOST_VALUES // values, FEWEST_SAMPLES, _MOST_SAMPLES)))
+    else:
+        longest = _WINDOW_STEPS if is_cut else _MOST_VALUES // (size * 8 * FEWEST_SAMPLES)
+        steps = data.steps if network.fixed_steps else int(np.clip(longest, 1, data.steps))
+        most = int(np.clip(_MOST_VALUES // (size * steps), FEWEST_SAMPLES, _MOST_SAMPLES))
+        feed = windows(data, most if is_cut else min(most, data.samples), steps)
+    if feed.samples < FEWEST_SAMPLES:
+        raise NeurosarError(
+            f"A repair needs at least {FEWEST_SAMPLES} samples of real data, and does well with "
+            f"a thousand, but {data.origin} gives {feed.samples}. They need no labels."
+        )
+    order = np.random.default_rng(0).permutation(feed.samples)
+    order, gap = (np.arange(feed.samples)[::-1], 1) if is_cut else (order, 0)  # windows overlap
+    held_out, choosing = (int(np.clip(feed.samples // x, 3, _MOST_APART)) for x in (7, 12))
+    apart = held_out + gap + choosing
+    parts = order[apart + gap :], order[held_out + gap : apart], order[:held_out]
+    return Lessons.of(feed), [np.sort(part) for part in parts]

@@ -1,0 +1,104 @@
+"""The course of a repair: change, fit in floats, round, fit on the chip's levels, and judge."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+
+import numpy as np
+
+from neurosar.compiler.compiling import Compilation
+from neurosar.compiler.measuring.calibration import calibration_input
+from neurosar.compiler.measuring.fidelity import Behaviour
+from neurosar.compiler.repair.changes import changed_for_target, with_split_fan_in
+from neurosar.compiler.repair.effort import Effort
+from neurosar.compiler.repair.fitting import Teacher, fit
+from neurosar.compiler.repair.lessons import Lessons, read_samples
+from neurosar.compiler.repair.scoring import Score, findings_of, spikes_of
+from neurosar.compiler.stock_step import as_stock
+from neurosar.data.feed import Feed
+from neurosar.errors import NeurosarError, some_names
+from neurosar.network.graph import Network
+from neurosar.network.lif import LIF
+from neurosar.passes.fold import fold
+from neurosar.passes.front_end import with_front
+from neurosar.passes.quantise import Quantised, with_input_limits
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    fine: Network
+    """The float network that was rounded."""
+    rounded: Network
+    groups: Sequence[Quantised]
+
+
+def repaired(
+    job: Compilation, data: Feed, rewrites: list[str], progress: Callable[[int, int], None] | None
+) -> Network:
+    """Compile a network with the changes that its target needs, and fit it to the original."""
+    given, (fitted, choosing, held_out) = read_samples(job.imported, data)
+    calibration = calibration_input(job.imported, given.feed(fitted))
+    changed, changes = changed_for_target(job, calibration, "pool-after-neuron" in rewrites)
+    original = fold(with_front(job.imported))
+    teacher = Teacher(original, Lessons.of(given.feed(), original))
+    lessons = Lessons.of(given.feed(), changed)
+    typical = Lessons.of(calibration, changed).feed()
+    wanted, unseen = (Behaviour.of(original, teacher.lessons.feed(x)) for x in (choosing, held_out))
+    if wanted.is_constant or unseen.is_constant:
+        raise NeurosarError(
+            f"The model's output is silent or the same on all samples of {given.origin}, so a "
+            "repair has nothing to fit. Give data that it responds to, and check the weights, the "
+            "number of steps and the scale of the input."
+        )
+
+    def rounded(network: Network) -> tuple[_Candidate, list[str]]:
+        network, split = with_split_fan_in(job, network, typical, "split-fan-in" in rewrites)
+        return _Candidate(network, *job.rounded(network, typical)), split
+
+    def score(found: _Candidate, samples: np.ndarray, behaviour: Behaviour) -> Score:
+        return Score.of(as_stock(found.rounded, job.stock), lessons.feed(samples), behaviour)
+
+    unfitted, split = rounded(changed)  # what the target cannot take is refused before any fit
+    if not (changes or job.hardware):
+        note = "The repair found nothing to change."
+        return job.finished(replace(changed, notes=(*changed.notes, note)), calibration)
+    effort = Effort.of(unfitted.fine, lessons, len(fitted))
+    batches, done = effort.batches(fitted), count(1)
+    in_floats = len(batches) // 2 * bool(changes) if job.hardware else len(batches)
+
+    def advance() -> None:
+        if (updates := next(done)) % -(-len(batches) // 10) == 0:
+            _log.info("Repairing: %d of %d updates", updates, len(batches))
+        if progress:
+            progress(updates, len(batches))
+
+    def after(network: Network, fine: Network, some: list[np.ndarray]) -> Network:
+        return fit(network, fine, lessons, teacher, some, effort.steps, advance)
+
+    best, least = unfitted, score(unfitted, choosing, wanted).error
+    if in_floats:
+        found = rounded(after(changed, changed, batches[:in_floats]))[0]
+        if (error := score(found, choosing, wanted).error) < least:
+            best, least = found, error
+    if job.hardware and least:
+        network = with_input_limits(after(best.rounded, best.fine, batches[in_floats:]))
+        if score(found := replace(best, rounded=network), choosing, wanted).error < least:
+            best = found
+
+    before, now = (score(each, held_out, unseen) for each in (unfitted, best))
+    if not now.is_better_than(before):
+        best, now = unfitted, before
+    samples = f"{len(held_out)} held-out samples of {given.origin}"
+    spikes = spikes_of(unseen, given.steps)
+    notes: list[str] = [*findings_of([*changes, *split], samples, before, now, spikes)]
+    notes.append(
+        f"The repair made {len(batches)} updates on {len(fitted)} samples, over their first "
+        f"{effort.steps} steps, and chose among its results on {len(choosing)} others."
+    )
+    if others := [node.name for node in changed.populations if not isinstance(node, LIF)]:
+        notes.append(f"It left {some_names(others)} unfitted, as it only fits LIF neurons.")
+    network = job.measured(best.fine, best.rounded, best.groups, typical)[0]
+    return job.finished(replace(network, notes=(*network.notes, *notes)), calibration)
