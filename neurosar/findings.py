@@ -53,6 +53,7 @@ SEVERITIES: dict[str, Severity] = {
     "repriced": "caution",
     "resized": "caution",
     "retuned": "caution",
+    "sampled-steps": "caution",
     "sigma-delta": "caution",
     "size-follows-class": "caution",
     "synthetic-data": "caution",
