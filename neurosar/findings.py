@@ -50,6 +50,7 @@ SEVERITIES: dict[str, Severity] = {
     "beyond-chips": "caution",
     "quick-run": "caution",
     "random-weights": "caution",
+    "repaired": "caution",
     "repriced": "caution",
     "resized": "caution",
     "retuned": "caution",

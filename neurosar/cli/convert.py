@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -64,6 +65,10 @@ def convert(
         list[str] | None,
         Option(help="pool-after-neuron or split-fan-in; they change the function."),
     ] = None,
+    repair: Annotated[
+        bool,
+        Option("--repair", help="Change what the target cannot take, and fit it again on --data."),
+    ] = False,
     stock: Annotated[
         bool, Option("--stock", help="Use only Lava's stock processes, within the chip's rules.")
     ] = False,
@@ -130,7 +135,8 @@ def convert(
         "input_shape": [shape_from(text) for text in input_shape] if input_shape else None,
         "output": outputs if len(outputs) > 1 else outputs[0],
     }
-    with working("Converting"):
+    with working("Converting") as advance:
+        options["progress"] = partial(advance, step="Repairing")
         if model is None:
             if arg:
                 raise NeurosarError("--arg goes with --model.")

@@ -1,7 +1,8 @@
 """From an imported network to one for a target: the passes, and the measurements between them."""
 
 import logging
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from neurosar.compiler.measuring.activity import measure_activity
 from neurosar.compiler.measuring.fidelity import measure_fidelity
@@ -24,7 +25,7 @@ from neurosar.passes.circuits import on_circuits
 from neurosar.passes.fold import fold
 from neurosar.passes.front_end import cut, for_the_host, stuck_nodes
 from neurosar.passes.pool_after_neuron import pool_after_neuron
-from neurosar.passes.quantise import quantise
+from neurosar.passes.quantise import Quantised, quantise
 from neurosar.passes.stock_forms import Stock
 from neurosar.targets import Hardware
 
@@ -71,52 +72,99 @@ def compile_network(
     stock: Stock = False,
 ) -> Network:
     """Cut, rewrite, quantise and map. `samples` calibrate, and measure every change."""
-    bits = weight_bits or (hardware.ranges.weight_bits.value if hardware else 0)
-    # A pool that the user has moved behind its neurons stays on the chip.
-    judged = pool_after_neuron(imported)[0] if "pool-after-neuron" in rewrites else imported
-    unsuited = for_the_host(judged, folded if judged is imported else fold(judged), hardware)
-    if (rest := on_circuits(cut(imported, unsuited, hardware), hardware)) is not imported:
-        folded = fold(rest)
-    if hardware and stuck_nodes(rest, folded, hardware):
-        folded = fold(rest, may_write_out=True)
-    still, samples = still_inputs(rest, samples), through_front(rest, samples)
+    job = Compilation(imported, hardware, from_data, weight_bits, per_channel, plan, stock)
+    rest, folded = job.cut(folded, "pool-after-neuron" in rewrites)
+    inputs = through_front(rest, samples)
     for name in rewrites:
-        folded = rewrite(name, rest, folded, hardware, bits, samples)
-    folded = replace(folded, notes=(*folded.notes, *_priced_as_lif(folded), *_beyond_chips(folded)))
-    if hardware is None:
-        network = _with_host_note(replace(folded, original=imported), samples.steps, still)
-        plan_for(network)  # what the engine cannot run is refused now, not at the first simulation
+        folded = rewrite(name, rest, folded, hardware, job.bits, inputs)
+    network, changes = job.measured(folded, *job.rounded(folded, inputs), inputs)
+    return job.finished(replace(network, notes=(*network.notes, *changes)), samples)
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """The stages of compiling one network, which a repair goes through more than once.
+
+    `inputs` are samples behind the network's front, and `samples` are as the user gave them.
+    """
+
+    imported: Network
+    hardware: Hardware | None
+    from_data: bool
+    weight_bits: int | None
+    per_channel: bool | None
+    plan: MappingPlan
+    stock: Stock
+
+    @property
+    def bits(self) -> int:
+        return self.weight_bits or (self.hardware.ranges.weight_bits.value if self.hardware else 0)
+
+    def cut(self, folded: Network, moves_pools: bool) -> tuple[Network, Network]:
+        """The network with what the target cannot take as its front, and the same folded."""
+        imported, hardware = self.imported, self.hardware
+        # A pool that is moved behind its neurons stays on the chip.
+        judged = pool_after_neuron(imported)[0] if moves_pools else imported
+        unsuited = for_the_host(judged, folded if judged is imported else fold(judged), hardware)
+        rest = on_circuits(cut(imported, unsuited, hardware), hardware)
+        return rest, self.folded(rest, folded if rest is imported else None)
+
+    def folded(self, network: Network, known: Network | None = None) -> Network:
+        folded = known or fold(network)
+        is_stuck = self.hardware and stuck_nodes(network, folded, self.hardware)
+        return fold(network, may_write_out=True) if is_stuck else folded
+
+    def rounded(self, folded: Network, inputs: Feed) -> tuple[Network, list[Quantised]]:
+        """The network in the target's numbers, and what rounding did to its layers."""
+        hardware, bits = self.hardware, self.bits
+        notes = *folded.notes, *_priced_as_lif(folded), *_beyond_chips(folded)
+        folded = replace(folded, notes=notes)
+        if hardware is None:
+            return folded, []
+        if self.plan.pins is not None:
+            check_neurons(folded, hardware)
+        check_chip_rules(folded, hardware, self.stock)
+        _log.info("Quantising to %d bits on %d samples of %s", bits, inputs.samples, inputs.origin)
+        activity = measure_activity(folded, inputs, self.from_data)
+        integer, groups = quantise(folded, hardware, activity, bits, self.per_channel, self.stock)
+        return replace(integer, weight_bits=int(bits)), groups
+
+    def built(self, rounded: Network) -> Network:
+        """The network as the target runs it. It is refused if a layer fits no core."""
+        network = as_stock(rounded, self.stock)
+        if self.plan.pins is not None:
+            wired(network, self.plan.pins)  # no sooner: rounding to zero can lower a fan-in
         return network
 
-    if plan.pins is not None:
-        check_neurons(folded, hardware)
-    check_chip_rules(folded, hardware, stock)
-    _log.info("Quantising to %d bits on %d samples of %s", bits, samples.samples, samples.origin)
-    activity = measure_activity(folded, samples, from_data)
-    integer, groups = quantise(folded, hardware, activity, bits, per_channel, stock)
-    integer = as_stock(replace(integer, weight_bits=int(bits)), stock)
-    if plan.pins is not None:
-        wired(integer, plan.pins)  # no sooner: rounding to zero can lower a fan-in
-    fidelity, change, findings, rates = measure_fidelity(folded, integer, groups, samples)
-    note = (
-        f"Quantised to {bits}-bit weights on {samples.samples} samples of {samples.origin}, where "
-        f"{change}."
-    )
-    if not from_data:
-        note += (
-            " Real input (data, or --data) calibrates better, and makes these figures mean more."
+    def measured(
+        self, folded: Network, rounded: Network, groups: Sequence[Quantised], inputs: Feed
+    ) -> tuple[Network, list[str]]:
+        """The built network with its fidelity, and the notes on what rounding has changed."""
+        if self.hardware is None:
+            return rounded, []
+        network = self.built(rounded)
+        fidelity, change, findings, rates = measure_fidelity(folded, network, groups, inputs)
+        note = (
+            f"Quantised to {self.bits}-bit weights on {inputs.samples} samples of {inputs.origin}, "
+            f"where {change}."
         )
-    notes = (*integer.notes, note, *findings)
-    integer = replace(
-        integer, original=imported, fidelity=fidelity, firing_rates=rates, notes=notes
-    )
-    return plan.apply(_with_host_note(integer, samples.steps, still))
+        if not self.from_data:
+            note += (
+                " Real input (data, or --data) calibrates better, and makes these figures mean "
+                "more."
+            )
+        return replace(network, fidelity=fidelity, firing_rates=rates), [note, *findings]
 
-
-def _with_host_note(network: Network, steps: int, still: list[str]) -> Network:
-    if (work := host_work(network, steps, still)) is None:
-        return network
-    return replace(network, notes=work.noted_in(network.notes, network.hardware is not None))
+    def finished(self, network: Network, samples: Feed) -> Network:
+        """The network with its original, the note on the host's work, and its cores."""
+        network = replace(network, original=self.imported)
+        if work := host_work(network, samples.steps, still_inputs(network, samples)):
+            notes = work.noted_in(network.notes, network.hardware is not None)
+            network = replace(network, notes=notes)
+        if self.hardware is None:
+            plan_for(network)  # what the engine cannot run is refused now, and not in a simulation
+            return network
+        return self.plan.apply(network)
 
 
 def _priced_as_lif(network: Network) -> list[Finding]:

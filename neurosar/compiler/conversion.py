@@ -1,7 +1,7 @@
 """`neurosar.convert`: import a model, prove the import, and compile it for a target."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from neurosar.compiler.compiling import check_options, compile_network
+from neurosar.compiler.compiling import Compilation, check_options, compile_network
 from neurosar.compiler.given_data import GivenData
 from neurosar.compiler.measuring.calibration import CALIBRATION_SAMPLES, calibration_input
 from neurosar.compiler.measuring.fidelity import Behaviour
 from neurosar.compiler.remapping import MappingChoice, MappingPlan
+from neurosar.compiler.repair.lessons import REPAIR_SAMPLES
 from neurosar.compiler.rewriting import rewrites_of
 from neurosar.compiler.stock_step import as_stock
 from neurosar.data.events import check_step_time
@@ -62,12 +63,14 @@ def convert(
     per_channel: bool | None = None,
     rewrite: str | list[str] | None = None,
     stock: Stock = False,
+    repair: bool = False,
     mapping: MappingChoice = "auto",
     dt: float | None = None,
     reset: str | None = None,
     exporter: str | None = None,
     neuron: Mapping[str, Any] | None = None,
     max_changed: float | None = None,
+    progress: Callable[[int, int], None] | None = None,
 ) -> Network:
     """Convert a torch module, a checkpoint from `train`, a NIR graph or file, or a netx file.
 
@@ -106,6 +109,9 @@ def convert(
             and their effect goes into `Network.notes`.
         stock: Whether to build the network from Lava's stock processes, within every rule of the
             real chip that is known. "netx" also keeps to the coarser numbers of a netx file.
+        repair: Whether to change what the target cannot take, and then fit the weights to the
+            model's own outputs on `data`, which needs no labels. It takes up to a few minutes. The
+            finding "repaired" gives the effect, on samples that were held out.
         mapping: "energy" or "auto" for the least estimated energy, "latency" or "fast" for the
             least time, "fewest-cores", "in-order" or "none". To pin layers to cores, give a YAML
             file's path, a dict {layer: {"split": ..., "cores": ...}} or another network's
@@ -119,6 +125,7 @@ def convert(
             such as "lif1.reset" applies to one node.
         max_changed: For a CNN, the share of its answers on `data` that the thresholds may change.
             The default is 0.005 on a chip, and 0 on "float" or without data.
+        progress: It is called during a repair, with the updates made so far and their total.
 
     Returns:
         The network, which `simulate` runs and `Network.save` stores.
@@ -144,6 +151,12 @@ def convert(
     if input_kind not in (None, "spikes", "values"):
         raise NeurosarError(f"input_kind is 'spikes' or 'values', not '{input_kind}'.")
 
+    if repair and data is None:
+        raise NeurosarError(
+            "A repair fits the network to the model's outputs on real input, so it needs data "
+            "(--data), best the training set. It needs no labels."
+        )
+
     check_step_time(step_time)
     reading = Reading(
         step_time=step_time,
@@ -151,7 +164,7 @@ def convert(
         part=part,
         usual_part="train",
         usual_steps=steps,
-        spread=CALIBRATION_SAMPLES,
+        spread=REPAIR_SAMPLES if repair else CALIBRATION_SAMPLES,
     )
     given = GivenData(data, reading)
 
@@ -172,6 +185,7 @@ def convert(
             weight_bits=weight_bits,
             per_channel=per_channel,
             rewrite=rewrite,
+            repair=repair or None,
             **for_nir,
             output=output or None,
         )
@@ -228,6 +242,7 @@ def convert(
             spikes = None if input_kind == "values" else input_kind
             _refuse("A CNN", rewrite=rewrite or None, input_kind=spikes, output=output or None)
             _refuse("A CNN", snntorch_version=snntorch_version, stock=stock or None)
+            _refuse("A CNN", repair=repair or None)
             cnn = convert_cnn(
                 model,
                 example,
@@ -254,6 +269,11 @@ def convert(
     imported = with_readout(imported, feed.readout if feed else readout, samples.steps)
     imported = given.noted_in(described_by(imported, data))
     imported = imported if feed is None else with_meanings_of(samples, imported)
+    if repair and feed is not None:
+        from neurosar.compiler.repair.repairing import repaired
+
+        job = Compilation(imported, hardware, True, weight_bits, per_channel, plan, stock)
+        return repaired(job, feed, rewrites, progress)
     return compile_network(
         imported,
         fold(imported),

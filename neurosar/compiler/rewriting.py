@@ -45,21 +45,23 @@ def rewrite(
         moved, changed = pool_after_neuron(imported)
         after = fold(moved) if changed else folded
     else:
-        after, changed = _split(folded, hardware, bits, samples)
+        after, changed = split(folded, hardware, bits, samples)
     note = f"The rewrite {name} found nothing to change."
     if changed:
         effect = Behaviour.of(folded, samples).compared_with(Behaviour.of(after, samples))
         note = Finding(
             "changed-function",
             f"The rewrite {name} changed the function of {', '.join(changed)}. On "
-            f"{samples.samples} samples of {samples.origin}, {effect}.",
+            f"{samples.samples} samples of {samples.origin}, {effect}. With repair=True and "
+            "data (--repair --data), a fit to the model's own outputs takes back much of that.",
         )
     return replace(after, notes=(*after.notes, note))
 
 
-def _split(
+def split(
     network: Network, hardware: Hardware | None, bits: int, samples: Feed
 ) -> tuple[Network, list[str]]:
+    """The network with each fan-in split that no core holds, and the layers that had one."""
     if hardware is None or hardware.cores is None or hardware.cores.partial_sums.value:
         return network, []  # no fan-in is too large, or the mapper splits it exactly
     limits = np.maximum(limits_of(hardware), 1)

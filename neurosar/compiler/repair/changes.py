@@ -6,7 +6,8 @@ from neurosar.compiler.rewriting import split
 from neurosar.data.feed import Feed
 from neurosar.errors import some_names
 from neurosar.network.graph import Network
-from neurosar.passes.chip_rules import neurons_problem
+from neurosar.passes.chip_rules import _neurons as neurons_problem
+from neurosar.passes.fold import fold
 from neurosar.passes.plain_neurons import plain_neurons
 from neurosar.passes.pool_after_neuron import pool_after_neuron
 from neurosar.passes.spike_input import spike_input
@@ -17,9 +18,10 @@ def changed_for_target(
 ) -> tuple[Network, list[str]]:
     """The folded network that the target has neurons and input for, and its changes in words."""
     hardware, words = job.hardware, []
-    rest, network = job.cut(job.imported, moves_pools)
+    folded = fold(job.imported)
+    rest, network = job.cut(folded, moves_pools)
     if (moves_pools or hardware) and pool_after_neuron(rest)[1]:
-        rest, _ = job.cut(job.imported, moves_pools=True)
+        rest, _ = job.cut(folded, moves_pools=True)
         moved, names = pool_after_neuron(rest)
         network = job.folded(moved)
         words.append(f"the max-pool behind the neurons of {some_names(names)}")

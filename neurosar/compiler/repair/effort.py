@@ -41,7 +41,9 @@ class Effort:
             by_time = SECONDS / _FEWEST_UPDATES / (2 * _CALL * len(network.populations))
             steps = int(np.clip(min(_VALUES_AT_ONCE / values, by_time), 1, steps))
         products = sum(x.size * x.weight[0].size * steps ** (x.name in stepped) for x in synapses)
-        per_sample = _PRODUCT * products + _NEURON * steps * sum(x.size for x in network.populations)
+        per_sample = _PRODUCT * products + _NEURON * steps * sum(
+            x.size for x in network.populations
+        )
         per_batch = _CALL * steps * len(network.populations)
         per_batch += _WEIGHT * sum(node.weight.size for node in synapses)
         size = np.clip((SECONDS / MOST_UPDATES - per_batch) // per_sample, *_BATCHES)

@@ -69,7 +69,9 @@ def fit(
                 # A loop can blow gradients up.
                 if torch.nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():
                     share = (index + 0.5) / len(batches)
-                    optimiser.param_groups[0]["lr"] = min(10 * share, math.cos(share * math.pi / 2) ** 2)
+                    optimiser.param_groups[0]["lr"] = min(
+                        10 * share, math.cos(share * math.pi / 2) ** 2
+                    )
                     optimiser.step()
             advance()
         return tuning.tuned()

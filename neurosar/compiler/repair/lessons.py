@@ -12,7 +12,7 @@ from neurosar.errors import NeurosarError
 from neurosar.network.graph import Network
 
 FEWEST_SAMPLES = 16
-_MOST_SAMPLES = 8192
+REPAIR_SAMPLES = 8192
 _MOST_VALUES = 1 << 28
 _MOST_APART = 500
 _WINDOW_STEPS = 200
@@ -49,11 +49,11 @@ def read_samples(network: Network, data: Feed) -> tuple[Lessons, list[np.ndarray
     size = sum(node.size for node in network.model_inputs)
     if data.pick is None:
         values = sum(array.size for array in next(data.batches(1)))
-        feed = data.spread(int(np.clip(_MOST_VALUES // values, FEWEST_SAMPLES, _MOST_SAMPLES)))
+        feed = data.spread(int(np.clip(_MOST_VALUES // values, FEWEST_SAMPLES, REPAIR_SAMPLES)))
     else:
         longest = _WINDOW_STEPS if is_cut else _MOST_VALUES // (size * 8 * FEWEST_SAMPLES)
         steps = data.steps if network.fixed_steps else int(np.clip(longest, 1, data.steps))
-        most = int(np.clip(_MOST_VALUES // (size * steps), FEWEST_SAMPLES, _MOST_SAMPLES))
+        most = int(np.clip(_MOST_VALUES // (size * steps), FEWEST_SAMPLES, REPAIR_SAMPLES))
         feed = windows(data, most if is_cut else min(most, data.samples), steps)
     if feed.samples < FEWEST_SAMPLES:
         raise NeurosarError(

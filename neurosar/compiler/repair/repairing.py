@@ -15,14 +15,13 @@ from neurosar.compiler.repair.effort import Effort
 from neurosar.compiler.repair.fitting import Teacher, fit
 from neurosar.compiler.repair.lessons import Lessons, read_samples
 from neurosar.compiler.repair.scoring import Score, findings_of, spikes_of
-from neurosar.compiler.stock_step import as_stock
 from neurosar.data.feed import Feed
 from neurosar.errors import NeurosarError, some_names
 from neurosar.network.graph import Network
 from neurosar.network.lif import LIF
 from neurosar.passes.fold import fold
 from neurosar.passes.front_end import with_front
-from neurosar.passes.quantise import Quantised, with_input_limits
+from neurosar.passes.quantise import Quantised
 
 _log = logging.getLogger(__name__)
 
@@ -59,7 +58,7 @@ def repaired(
         return _Candidate(network, *job.rounded(network, typical)), split
 
     def score(found: _Candidate, samples: np.ndarray, behaviour: Behaviour) -> Score:
-        return Score.of(as_stock(found.rounded, job.stock), lessons.feed(samples), behaviour)
+        return Score.of(job.built(found.rounded), lessons.feed(samples), behaviour)
 
     unfitted, split = rounded(changed)  # what the target cannot take is refused before any fit
     if not (changes or job.hardware):
@@ -84,7 +83,7 @@ def repaired(
         if (error := score(found, choosing, wanted).error) < least:
             best, least = found, error
     if job.hardware and least:
-        network = with_input_limits(after(best.rounded, best.fine, batches[in_floats:]))
+        network = after(best.rounded, best.fine, batches[in_floats:])
         if score(found := replace(best, rounded=network), choosing, wanted).error < least:
             best = found
 

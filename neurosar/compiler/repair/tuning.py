@@ -94,6 +94,15 @@ class Tuning:
                 arrays[key] = compact(array) if field == "bias" else array
                 arrays[key].flags.writeable = False
             nodes[name] = replace(nodes[name], **{field: arrays[key]})  # type: ignore[arg-type]
+        # The limit of real input keeps its sums from overflowing, and must fall if they grow.
+        growth = [
+            _largest_sum(nodes[node.name]) / max(_largest_sum(node), 1)
+            for node in self.network.nodes
+            if isinstance(node, n.Synapses) and node.sources[0] in self.network.graded_inputs
+        ]
+        for given in self.network.inputs:
+            if given.limit:
+                nodes[given.name] = replace(given, limit=int(given.limit / max([1, *growth])))
         return replace(self.network, nodes=tuple(nodes.values()))
 
     def _bias(self, layer: LIF, unit: np.ndarray) -> _Knob:
@@ -119,7 +128,9 @@ class Tuning:
         if bits := self.network.weight_bits:
             levels = (1 << bits - 1) - 1
             used = int(np.bitwise_or.reduce(np.abs(node.weight).ravel()))
-            step = min(used & -used, 2 ** int(np.ceil(np.log2(max(np.abs(rows).max() / levels, 2)))))
+            step = min(
+                used & -used, 2 ** int(np.ceil(np.log2(max(np.abs(rows).max() / levels, 2))))
+            )
             limit = levels * step
             scale = (rows * unrounded).sum(1) / np.maximum((unrounded**2).sum(1), 1e-30)
             rows = rows + (scale[:, None] * unrounded - rows).clip(-_LEAN * step, _LEAN * step)
@@ -127,6 +138,10 @@ class Tuning:
         start, rates = (as_tensor(x.reshape(ones.shape)) for x in (rows, rate[:, None] * is_there))
         gain = None if bits else _zeros((len(rows), *[1] * (ones.ndim - 1)))
         return _Knob(start, rates, _zeros(node.weight.shape), step, limit, gain)
+
+
+def _largest_sum(node: n.Synapses) -> float:
+    return np.abs(rows_of(node)).sum(1).max()
 
 
 def _zeros(shape: n.Shape) -> Tensor:
