@@ -20,6 +20,11 @@ USUALLY_IGNORED = (-100, -1, 255)
 MAX_CLASSES = 1_000_000
 """The limit where a function gives the classes, so that no output shows their number."""
 
+_ONE_A_SAMPLE = (
+    "For one label a sample, say how the steps are read, as in readout='last regression' or "
+    "'mean regression'."
+)
+
 Given = np.ndarray | list[np.ndarray]
 """One array, or one for each sample."""
 
@@ -147,7 +152,7 @@ def _arranged(
         if len({part.shape for part in given}) > 1:
             raise _misfit(given[0].shape, rows + each, readout, "each sample's labels differ, as")
         given, samples_first = np.stack(given), True
-    layouts = [places, tuple(range(len(rows)))][:: -1 if samples_first else 1]
+    layouts = [places, tuple(range(len(rows)))][:: -1 if samples_first and places[0] else 1]
     layouts.append(tuple(range(len(rows)))[::-1])
     fits = [x for layout in layouts if (x := _moved(given, rows, each, layout)) is not None]
     if not fits and _is_merged(outlet) and given.size == math.prod(rows + each):
@@ -197,30 +202,25 @@ def _moved(given: np.ndarray, rows: Shape, each: Shape, places: Sequence[int]) -
 
 
 def _padded(given: list[np.ndarray], each: Shape, places: Sequence[int], feed: Feed) -> np.ndarray:
+    """Each sample's labels have their steps where the result has them, or else all first."""
     found = np.zeros((feed.samples, feed.steps, *each), np.result_type(*{x.dtype for x in given}))
-    for sample, part in enumerate(given):
-        steps = feed.steps if feed.lengths is None else int(feed.lengths[sample])
-        layouts = [
-            (count, at) for count in (steps, feed.steps) for at in (0, max(places[1] - 1, 0))
-        ]
-        fits = (x for count, at in layouts if (x := _moved(part, (count,), each, [at])) is not None)
-        if (fitting := next(fits, None)) is None:
-            raise NeurosarError(
-                f"Sample {sample} has {steps} steps, so its labels must have the shape "
-                f"{[steps, *each]}, not {list(part.shape)}. For one label a sample, say how the "
-                "steps are read, as in readout='last regression' or 'mean regression'."
-            )
-        found[sample, :steps] = fitting[:steps]
-    return found
+    lengths = [feed.steps] * feed.samples if feed.lengths is None else feed.lengths.tolist()
+    for place in (places[1] - (places[0] < places[1]), 0):
+        for sample, (part, steps) in enumerate(zip(given, lengths, strict=True)):
+            fits = (_moved(part, (count,), each, [place]) for count in (steps, feed.steps))
+            if (fitting := next((x for x in fits if x is not None), None)) is None:
+                break
+            found[sample, :steps] = fitting[:steps]
+        else:
+            return found
+    raise NeurosarError(
+        f"Sample {sample} has {steps} steps, so its labels must have the shape {[steps, *each]}, "
+        f"not {list(part.shape)}. {_ONE_A_SAMPLE}"
+    )
 
 
 def _misfit(shape: Shape, wanted: Shape, readout: Readout, what: str) -> NeurosarError:
-    other = (
-        "For one label a sample, say how the steps are read, as in readout='last regression' or "
-        "'mean regression'."
-        if readout.is_per_step
-        else "For labels in each step, add each-step to the readout."
-    )
+    other = _ONE_A_SAMPLE if readout.is_per_step else "For labels in each step, add each-step."
     return NeurosarError(
         f"The readout gives {readout.described()}, of shape {list(wanted)}, but {what} the shape "
         f"{list(shape)}. {other}"

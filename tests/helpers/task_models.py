@@ -33,14 +33,13 @@ HEADS = {
 
 
 class Decoder(nn.Module):
-    def __init__(self, head, reset="subtract"):
+    def __init__(self, head):
         super().__init__()
         torch.manual_seed(1)
         self.head = HEADS[head]
         self.fc, self.top = nn.Linear(8, OUTPUTS), nn.Linear(OUTPUTS, OUTPUTS)
         self.fc.weight.data = self.fc.weight.data * 2 + 0.05
-        self.lif = snn.Leaky(0.9, reset_mechanism=reset, reset_delay=reset == "subtract")
-        self.out = snn.Leaky(0.8, reset_mechanism="none")
+        self.lif, self.out = snn.Leaky(0.9), snn.Leaky(0.8, reset_mechanism="none")
 
     def forward(self, x):
         hidden, voltage, spikes, volts = self.lif.init_leaky(), self.out.init_leaky(), [], []

@@ -80,6 +80,14 @@ def test_targets_are_shaped_like_the_result(head):
         assert_allclose(run.predictions, run.labels, atol=1e-5)
 
 
+@pytest.mark.parametrize("head", ["volts", "batch first", "steps last", "mean", "max"])
+def test_ragged_targets_are_shaped_like_the_result(head):
+    network, x = converted(head)[0], [SPIKES[: 3 + i % 9, i] for i in range(SAMPLES)]
+    run = simulate(network, x, labels=simulate(network, x).result, readout="regression")
+    assert run.labels.any()
+    assert_allclose(run.predictions, run.labels, atol=1e-5)
+
+
 def test_a_mean_holds_for_another_length():
     wanted = Decoder("mean")(SPIKES[:5]).detach()
     run = simulate(converted("mean")[0], SPIKES[:5], labels=wanted, readout="regression")

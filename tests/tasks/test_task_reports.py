@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import snntorch as snn
 from manual import run_python_of
 from sklearn import metrics as sk
 from task_models import OUTPUTS, SAMPLES, SPIKES, STEPS, Decoder, converted
@@ -134,7 +135,10 @@ def test_a_regression_is_not_told_what_conversion_found_for_classes():
 
 
 def test_each_mismatched_chip_is_scored():
-    network = neurosar.convert(Decoder("spikes", "zero"), SPIKES, "rolls", data=SPIKES)
+    model = Decoder("spikes")
+    model.lif = snn.Leaky(0.9, reset_mechanism="zero", reset_delay=False)
+    model.out = snn.Leaky(0.9, reset_mechanism="zero", reset_delay=False)
+    network = neurosar.convert(model, SPIKES, "rolls", data=SPIKES)
     options = {"labels": converted("spikes")[1].mean(0), "readout": "mean regression"}
     found = report(simulate(network, SPIKES, chips=2, **options))
     alone = [report(simulate(network, SPIKES, chip=chip, **options)) for chip in range(2)]
