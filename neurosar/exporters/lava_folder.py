@@ -50,10 +50,10 @@ def write_folder(
         inputs = next(feed.batches(feed.samples))
         whole = [np.broadcast_to(each, (feed.steps, *each.shape[1:])) for each in inputs]
         expected = _expected(network, graph, content, feed, notes)
-        arrays: dict[str, np.ndarray] = {}
+        arrays: dict[str, Any] = {}
         text = json.dumps(_without_arrays(content, "", arrays), indent=1)
         (folder / "graph.json").write_text(text + "\n", "utf-8")
-        given = {node.name: each for node, each in zip(network.inputs, whole, strict=True)}
+        given: Any = {node.name: each for node, each in zip(network.inputs, whole, strict=True)}
         for name, named in (("weights", arrays), ("samples", given), ("expected", expected)):
             np.savez_compressed(folder / f"{name}.npz", **named)
         for name in _SCRIPTS:
@@ -132,7 +132,8 @@ def _content(graph: Graph, feed: Feed, notes: list[str]) -> dict[str, Any]:
     recorded += [
         (node.name, "last voltages") for node in network.populations if role_of(node) not in TIMERS
     ]
-    head = readout = None
+    head: dict[str, Any] | None = None
+    readout = None
     try:
         found = head_of(network, set(latencies))
     except UnsupportedError as error:
@@ -189,7 +190,7 @@ def _readout(network: Network, notes: list[str]) -> dict[str, Any] | None:
 
 def _expected(
     network: Network, graph: Graph, content: dict[str, Any], feed: Feed, notes: list[str]
-) -> dict[str, np.ndarray]:
+) -> dict[str, Any]:
     """What the engine gives. The output is that of the network as the user has it."""
     layers = frozenset(layer for layer, _ in content["recorded"].values())
     [built] = run_engine(graph.wiring.network, feed, layers, batch_size=feed.samples)

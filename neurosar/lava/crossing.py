@@ -134,7 +134,9 @@ class _Remote:
         return answer
 
 
-_line = cache(Connection)
+@cache
+def _line(descriptor: int) -> Connection:
+    return Connection(descriptor)
 
 
 def _stand_in(name: str, base: type) -> object:

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -161,6 +162,7 @@ def _install(folder: Path, tool: str, say: Say) -> None:
         )
     program = program or _fetch_uv(folder.with_suffix(".uv"), say)
     say(f"Installing Python 3.10, Lava and torch with {tool}. This takes some minutes.")
+    commands: list[list[Any]]
     if tool == "uv":
         install = [program, "pip", "install", "--python", python_in(folder)]
         commands = [
