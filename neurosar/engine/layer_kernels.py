@@ -185,7 +185,7 @@ def advance(
                 if has_lists:
                     gather_listed(lookups.lists, scratch, bundle, first, units)
                 else:
-                    gather(lookups, neurons, scratch, bundle, first, units, busy)
+                    gather(lookups, neurons, scratch, bundle, first, units, busy, state.used)
                 for part in range(
                     min(lookups.bundle, neurons.width // LANES - bundle * lookups.bundle)
                 ):

@@ -18,7 +18,7 @@ from neurosar.network.past import Past
 from neurosar.runs.raster import RASTER_STEPS
 from neurosar.runs.results import Results, Trace
 
-_BLOCK_BYTES = 8 << 20
+_BLOCK_BYTES = 4 << 20
 _BLOCK_STEPS = 256
 """Counting a block takes one step in so many longer, which keeps it out of the 99th percentile."""
 _STEPS_IN_NUMPY = 8
@@ -63,7 +63,7 @@ class Stepper:
             buffer[first:stop] = given
         if not self._take_in(first, stop):
             for node, given in zip(self.plan.inputs, inputs, strict=True):
-                input_values(node, given, self.plan.integer and not node.spiking)
+                input_values(node, np.asarray(given), self.plan.integer and not node.spiking)
             raise AssertionError("the kernel refused an input that is valid")
 
     def run(self, steps: int) -> np.ndarray:

@@ -69,6 +69,8 @@ class Stretch(NamedTuple):
     """So many cells come before the one that completes a row's first unit."""
     target: int
     """The place in the sums of the first unit that is completed."""
+    slots: int
+    """The slots of a tile whose sums are wanted."""
 
 
 @inlined
@@ -102,7 +104,7 @@ def _row(lookups: Lookups, scratch: Scratch, segment: int, at: int, events: int,
 def _add_events(lookups: Lookups, scratch: Scratch, at: Stretch, span: int) -> None:
     """Add each code that holds a spike to the `span` units that see its cell."""
     tables, carried, nothing = lookups.tables, scratch.carried, zeros(lookups.tables, LANES)
-    for bit in range(scratch.codes.shape[1]):  # TILE, but a constant would be unrolled
+    for bit in range(at.slots):
         carry, codes = (at.rank * TILE + bit) * 2 * LANES, at.start + bit * scratch.codes.shape[2]
         this = load(carried, carry, LANES) if span > 1 else nothing
         following = load(carried, carry + LANES, LANES) if span > 2 else nothing
@@ -161,7 +163,7 @@ def _is_worth_skipping(lookups: Lookups, at: Stretch, busy: float) -> bool:
 def _add_bundle(lookups: Lookups, scratch: Scratch, at: Stretch) -> None:
     """Add each code that holds a spike to a dense layer, where one walk serves several blocks."""
     tables, bundle = lookups.tables, lookups.bundle
-    for bit in range(scratch.codes.shape[1]):
+    for bit in range(at.slots):
         a = b = c = d = zeros(tables, LANES)
         codes, events = at.start + bit * scratch.codes.shape[2], peek(scratch.events, bit)
         while events:
@@ -202,6 +204,7 @@ def gather(
     first: int,
     count: int,
     busy: float,
+    slots: int,
 ) -> None:
     """Sum the synaptic input of `count` units, numbered through the encoded tiles from `first`."""
     first_segment, columns = peek(lookups.bundle_segments, bundle), neurons.columns
@@ -230,11 +233,11 @@ def gather(
                 place * TILE * scratch.codes.shape[2] + start + (y * row_cells + cell) * cell_codes
             )
             rank, target = segment - first_segment, done * TILE * LANES
-            at = Stretch(segment, rank, codes, cell_codes, early + units, early, target)
+            at = Stretch(segment, rank, codes, cell_codes, early + units, early, target, slots)
             walk = lookups, scratch, at
             if span == 0 and lookups.bundle == 1:
                 _add_pairs(*walk)
-            elif span == 1 and not _is_worth_skipping(lookups, at, busy):
+            elif span == 1 and slots >= 4 and not _is_worth_skipping(lookups, at, busy):
                 _add_all(*walk)
             else:
                 _find_events(*walk)

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from neurosar.data.chunks import ChunkBinner
 from neurosar.data.dataset import check_seed
 from neurosar.data.events import check_step_time
 from neurosar.data.feed import Feed
 from neurosar.data.targets import labelled
+from neurosar.data.sources import unchecked_length
 from neurosar.errors import NeurosarError, whole_number
 from neurosar.findings import warns_of_findings
 from neurosar.network.graph import Network, require_network
@@ -26,12 +29,14 @@ from neurosar.simulator.stream_chunks import (
     as_shown,
     as_steps,
     final_outputs,
+    holds_events,
     require_streamable,
 )
 from neurosar.simulator.stream_state import StreamState
 
 _PLAIN = frozenset(map(np.dtype, (np.float32, np.float64, bool)))
 """Arrays of these types mean the same to every input."""
+_NO_EVENTS = dict.fromkeys("xt", np.zeros(0, np.int64))
 
 
 class Stream:
@@ -85,14 +90,23 @@ class Stream:
         limits = [len(each.index) for each in routes] + [network.steps] * network.fixed_steps
         self._limit: Any = min(filter(None, limits), default=np.inf)
         self._are_final = final_outputs(network)
+        self._state: StreamState | None = None
+        self._old: StreamState | None = None
         self.reset()
+
+    def __reduce__(self) -> Any:
+        raise NeurosarError(
+            "A Stream cannot be copied or pickled, as compiled code holds the addresses of its "
+            "state. Make another Stream of the same network."
+        )
 
     def __repr__(self) -> str:
         return f"<Stream for {self._network.target}, after {self.steps:,} steps>"
 
     def reset(self) -> None:
         """Start again as a new stream would: at rest, with no counts, and with any batch size."""
-        self._state: StreamState | None = None
+        self._old, self._state = self._state or self._old, None
+        self._binner, self._recordings = ChunkBinner(self._network, self._step_time), 0
         self._row: tuple[int, ...] | None = None
         """Once it is known, the shape of one step of a lone input."""
 
@@ -101,12 +115,15 @@ class Stream:
         """The number of steps since the last reset."""
         return self._state.steps if self._state else 0
 
-    def __call__(self, chunk: object) -> Any:
+    def __call__(self, chunk: object, *, until: float | None = None) -> Any:
         """Run the next steps.
 
         Args:
             chunk: An array or tensor [steps, batch, ...], or for several inputs a tuple of them or
-                a dict by their names.
+                a dict by their names. Or events with x, y, t and p: one array, or a list with one
+                for each sample. The step of the latest event stays open for the next chunk.
+            until: With events, the time up to which all have been given, in the unit of t. The
+                steps that end by then are run, even if they hold no event.
 
         Returns:
             The output of the same steps as float32 [steps, batch, ...], or a tuple or dict of
@@ -117,9 +134,27 @@ class Stream:
             NeurosarError: If the chunk does not suit the network, or the batch size has changed.
         """
         array = _plain(chunk)
-        if array is not None and array.shape[1:] == self._row:
+        if array is not None and array.shape[1:] == self._row and until is None:
             return self._apart(self._advance((array,)))
+        if holds_events(chunk):
+            return self._binned(chunk, until, False)
+        if until is not None:
+            raise NeurosarError("until is a time for chunks of events, but this chunk holds none.")
         return self._apart(self._advance(as_steps(self._network, chunk)))
+
+    def finish(self) -> Any:
+        """Run the steps whose events still wait for a later chunk, and return their output."""
+        if not self._recordings:
+            raise NeurosarError("finish ends a stream of events, but this stream has had none.")
+        return self._binned([_NO_EVENTS] * self._recordings, None, True)
+
+    def _binned(self, chunk: object, until: float | None, ends: bool) -> Any:
+        if until is not None and not (isinstance(until, Real) and abs(until) < np.inf):
+            raise NeurosarError(f"until is a time in the unit of t, not {until}.")
+        binner, steps = self._binner.after(chunk, until, ends)
+        output = self._advance([steps])
+        self._binner, self._recordings = binner, steps.shape[1]
+        return self._apart(output)
 
     def step(self, inputs: object) -> Any:
         """Run one step of input [batch, ...], and return its output [batch, ...]."""
@@ -163,11 +198,7 @@ class Stream:
         last = signature.apart(state.last_output().astype(np.float32))[0]
         if readout.is_per_step:
             return readout.values(last)[:, 0]
-        return (
-            readout.values(np.broadcast_to(last, (state.steps, *last.shape[1:])))
-            if readout.over in ("sum", "mean", "first-spike")
-            else readout.values(last)
-        )
+        return readout.values(np.broadcast_to(last, (state.steps, *last.shape[1:])))
 
     @property
     def predictions(self) -> np.ndarray:
@@ -195,7 +226,10 @@ class Stream:
         feed = Feed(state.samples, state.steps, lambda size: iter(()))
         feed = labelled(outlet_of(self._network), feed, labels, None, self._asked, labels is None)
         known = {"readout": feed.readout, "labels": feed.labels, "classes": feed.classes}
-        return self._run(notes=feed.notes, **known)
+        notes = *feed.notes, *self._binner.notes, *unchecked_length(self._network, state.steps)
+        if self._recordings and len(self._binner.after([_NO_EVENTS] * state.samples, ends=True)[1]):
+            notes += ("The latest events still wait for their step to end. Stream.finish runs it.",)
+        return self._run(notes=notes, **known)
 
     def _run(self, **members: Any) -> Run:
         state = self._started()
@@ -236,7 +270,7 @@ class Stream:
             return np.zeros((0, samples, *self._network[self._network.output].shape), np.float32)
         output = state.advance(inputs, steps)
         if self._state is None:
-            nodes, self._state = self._network.model_inputs, state
+            nodes, self._state, self._old = self._network.model_inputs, state, None
             if len(nodes) == 1 and not self._network.signature.tokens:
                 self._row = samples, *nodes[0].shape
         return output.astype(np.float32, copy=False)
@@ -244,7 +278,7 @@ class Stream:
     def _new_state(self, samples: int) -> StreamState:
         about = {"seed": self._seed, "step_time": self._step_time, "chip": self._chip}
         history = History(self._network, samples, readout=self._readout, **about)  # type: ignore[arg-type]
-        return StreamState(self._shown, history, self._record)
+        return StreamState(self._shown, history, self._record, self._old)
 
     def _apart(self, output: np.ndarray, step: int | None = None) -> Any:
         signature = self._network.signature

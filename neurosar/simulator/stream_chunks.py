@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from neurosar.data.dataset import as_array, pixels_of
+from neurosar.data.events import Events, is_events
 from neurosar.data.meaning import as_values, require_known_coding, require_known_tokens
 from neurosar.data.poisson import draw_spikes
 from neurosar.data.sparse import Entries, SparseSteps, is_sparse
@@ -52,6 +53,12 @@ def final_outputs(network: Network) -> list[bool]:
     return [name in once for name in names]
 
 
+def holds_events(given: Any) -> bool:
+    """Whether this is an event array, a list with one for each sample, or `Events` of either."""
+    is_list = isinstance(given, list | tuple) and len(given) > 0
+    return isinstance(given, Events) or is_events(given[0] if is_list else given)
+
+
 def _paired(network: Network, given: object) -> list[tuple[Input, Any]]:
     nodes = network.model_inputs
     if isinstance(given, Mapping):
@@ -93,8 +100,14 @@ def _values(network: Network, node: Input, array: np.ndarray, is_image: bool = F
     return array if node.spiking or not array.size else as_values(node, meaning, array, is_image)
 
 
-def as_steps(network: Network, given: object) -> list[np.ndarray]:
+def as_steps(network: Network, given: Any) -> list[Any]:
     """A chunk as an array [steps, batch, ...] for each input. Values among them may be still."""
+    [first, *others] = network.model_inputs
+    if is_sparse(given) and not (others or network.signature.tokens):
+        entries = Entries.of(given)
+        if entries.shape[2:] == first.shape and entries.ndim > 2 and entries.shape[1]:
+            _values(network, first, entries.values)
+            return [SparseSteps.of(entries)]
     paired = _paired(network, given)
     lengths = [len(x) for node, x in paired if x.ndim > 1 and x.shape[2:] == node.shape]
     arrays = []

@@ -31,13 +31,17 @@ class StreamState:
         is_sound: False if a chunk was left half done.
     """
 
-    def __init__(self, shown: Network, history: History, record: frozenset[str]) -> None:
-        """`shown` is the history's network, or a draw of its mismatch."""
+    def __init__(
+        self, shown: Network, history: History, record: frozenset[str], old: "StreamState | None"
+    ) -> None:
+        """`shown` is the history's network, or a draw of its mismatch. `old` gives up its memory."""
         self.network, self.history, self.record = history.network, history, record
         self.plan = plan_for(shown, traffic_of(self.network))
         self.own_record = record.intersection(self.network.by_name)
         self.steps, self.is_sound, self.samples = 0, True, history.samples
-        self._stepper: Stepper | None = None
+        self._stepper: Stepper | None = old._stepper if old and old.samples == self.samples else None
+        if self._stepper:
+            self._stepper.resume(Past())
         self._past, self._front_past = Past(), Past()
         self._fronts: list[dict[Any, np.ndarray]] = []
         """What the front did in the steps that the history has not taken yet."""

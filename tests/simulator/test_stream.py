@@ -1,5 +1,6 @@
 """However its input is cut, a stream gives the bits and the counts of the unbroken run."""
 
+import copy
 import os
 from dataclasses import dataclass, replace
 
@@ -38,6 +39,7 @@ def cuts(steps, seed):
 
 
 def assert_streams(network, inputs, seed=0, **options):
+    options["seed"] = seed
     whole = neurosar.simulate(network, inputs, batch_first=False, **options)
     stream, found = neurosar.Stream(network, **options), []
     for index, chunk in enumerate(np.split(inputs, cuts(len(inputs), seed))):
@@ -258,3 +260,53 @@ def test_single_steps_of_several_tensors_equal_snntorch():
         stream.reset()
     with pytest.raises(neurosar.NeurosarError, match="no step yet"):
         stream.run()
+
+
+def recording(seed, count=400):
+    rng = np.random.default_rng(seed)
+    events = np.zeros(count, [(name, np.int64) for name in "xytp"])
+    events["x"], events["y"], events["p"] = rng.integers(0, [[3], [2], [2]], (3, count))
+    events["t"] = 5000 + np.sort(rng.integers(0, 40_000, count))
+    events["t"][[0, -1]] = 5000, 44_999
+    return events
+
+
+@pytest.mark.parametrize("spiking", [True, False])
+@pytest.mark.parametrize("samples", [1, 2])
+def test_a_bin_of_events_may_straddle_two_chunks(spiking, samples):
+    network = plain(node=n.Input(name="input", shape=(2, 2, 3), spiking=spiking))
+    if not spiking:
+        network = converted(network.original, 9 * noise(8, 16, network.inputs[0]))
+    recordings = [recording(seed) for seed in range(samples)]
+    whole = neurosar.simulate(network, recordings, step_time=1e-3)
+    stream, found = neurosar.Stream(network, step_time=1e-3), []
+    for chunks in zip(*(np.split(x, [0, 3, 50, 51, 51, 70, 330]) for x in recordings), strict=True):
+        found.append(stream(list(chunks) if samples > 1 else chunks[0]))
+    with pytest.raises(neurosar.NeurosarError, match="order of time"):
+        stream([each[:5] for each in recordings])
+    assert any("still wait" in note for note in stream.run().notes)
+    assert_array_equal(np.concatenate([*found, stream.finish()]), whole.output)
+    assert whole.output.any()
+    assert_same_runs(stream.run(), whole)
+    assert stream.run().step_time == 1e-3
+    assert len(stream([each[:0] for each in recordings], until=48_500)) == 3
+
+
+def test_sparse_tensors_and_a_reset_with_the_same_batch():
+    network, inputs = plain(), noise(30, 2)
+    stream, whole = neurosar.Stream(network), neurosar.simulate(network, inputs)
+    for _ in range(2):
+        for chunk in torch.tensor(inputs).split([1, 2, 24, 3]):
+            stream(chunk.to_sparse())
+        assert_same_runs(stream.run(), whole)
+        stream(inputs[:2])
+        stream.reset()
+    with pytest.raises(neurosar.NeurosarError, match="cannot be copied"):
+        copy.deepcopy(stream)
+
+
+def test_a_drawn_chip():
+    first = dense("fc", SPIKES, 20, gain=2, mean=0.3)
+    network = converted(network_of(SPIKES, first, lif("cells", first)), noise(8, 16), "rolls")
+    whole = assert_streams(network, noise(40, 2), chip=3, seed=1)
+    assert (whole.output != neurosar.simulate(network, noise(40, 2)).output).any()
