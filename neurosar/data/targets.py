@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -67,15 +68,16 @@ def labelled(
         return replace(feed, readout=readout, labels=_targets(found, readout, outlet, feed))
     each = shape if readout.is_decided else shape[1:] if readout.task == "map" else ()
     found = _arranged(given, each, readout, outlet, feed, samples_first)
-    count = readout.classes(outlet.shape)
-    names = next((x for x in (outlet.classes, classes) if x and len(x) == (count or len(x))), None)
-    return _with_classes(replace(feed, readout=readout, classes=names), found, count)
+    known = readout.classes(outlet.shape)
+    names = next((x for x in (outlet.classes, classes) if x and len(x) == (known or len(x))), None)
+    limit = known or (len(names) if names else None)
+    return _with_classes(replace(feed, readout=readout, classes=names), found, limit)
 
 
-def _as_given(labels: object, feed: Feed) -> Given:
+def _as_given(labels: Any, feed: Feed) -> Given:
     is_listed = isinstance(labels, list | tuple) or getattr(labels, "dtype", None) == np.dtype("O")
-    if is_listed and len(labels) == feed.samples:  # type: ignore[arg-type]
-        items: list[object] = list(labels)  # type: ignore[call-overload]
+    if is_listed and len(labels) == feed.samples:
+        items = list(labels)
         is_nested = isinstance(items[0], list | tuple)
         if getattr(items[0], "ndim", 0) or (is_nested and len({*map(np.shape, items)}) > 1):
             return [as_array(each) for each in items]

@@ -20,6 +20,7 @@ from neurosar.network import nodes as n
 from neurosar.network.graph import Network
 from neurosar.network.inputs import formula
 from neurosar.network.lif import IntegerLIF
+from neurosar.network.readout import Readout
 from neurosar.network.shapes import channel_shaped, compact
 from neurosar.network.signature import Signature
 from neurosar.network.validate import MAX_NODES
@@ -61,7 +62,7 @@ def read_netx(
             nodes=in_order(list(chain.nodes.values()), chain.last.name),
             output=chain.last.name,
             steps=_steps(file),
-            readout=chain.readout,
+            readout=Readout(chain.readout),
             signature=Signature(meanings=chain.meanings),
             hardware=hardware,
             notes=tuple(chain.notes),

@@ -18,6 +18,7 @@ from neurosar.importers.nir_restoring import AS_WRITTEN, restore
 from neurosar.importers.nir_subtraction import join_circuits
 from neurosar.network import nodes as n
 from neurosar.network.graph import Network
+from neurosar.network.readout import Readout
 from neurosar.network.readout_choice import with_readout
 from neurosar.network.walks import depth_first, in_order
 from neurosar.support import hdf5
@@ -85,7 +86,7 @@ def _network(
         nodes=in_order(list(nodes.values()), output),
         output=output,
         steps=int(metadata.get("steps", 0)) or None if "readout" in metadata else None,
-        readout="last" if metadata.get("readout") == "last" else "sum",
+        readout=Readout("last" if metadata.get("readout") == "last" else "sum"),
         notes=tuple(notes),
     )
     return with_readout(network, metadata.get("answers") if "readout" in metadata else None)

@@ -13,6 +13,7 @@ from neurosar.network import nodes as n
 from neurosar.network.graph import Network
 from neurosar.network.host_nodes import Function, Reduce
 from neurosar.network.program import Instruction, Program
+from neurosar.network.readout import Readout
 from neurosar.network.signature import Signature
 from neurosar.network.walks import in_order
 
@@ -50,7 +51,7 @@ def network_of(model: cnn.Cnn, input_shape: n.Shape, output_shape: n.Shape) -> N
         nodes=in_order(list(draft.nodes.values()), value.name),
         output=value.name,
         steps=1,
-        readout="last",
+        readout=Readout("last"),
         signature=Signature(result_axes=("frames", "batch", *["value"] * len(output_shape))),
     )
 

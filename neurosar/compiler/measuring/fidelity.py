@@ -112,7 +112,7 @@ class Behaviour:
         readout, shape = readout_of(self.network), self.network.output_shape
         if readout.has_classes(shape) or not readout.has_answers(shape):
             return None
-        found = metrics_of(readout, *(readout.answers(each._values) for each in (self, other)))
+        found = metrics_of(readout, readout.answers(self._values), readout.answers(other._values))
         return None if (name := main_metric(found)) in (None, "rmse") else (name, found[name])
 
     @property

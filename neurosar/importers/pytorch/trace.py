@@ -27,6 +27,7 @@ from neurosar.models.sizing import size_of
 from neurosar.network import nodes as n
 from neurosar.network.graph import Network
 from neurosar.network.neurons import Neurons
+from neurosar.network.readout import Readout
 from neurosar.network.signature import ROWS, Output, Signature
 from neurosar.network.walks import depths, free_name
 
@@ -320,7 +321,7 @@ class Trace(Caller):
             output=built.output,
             steps=steps,
             fixed_steps=built.is_of_one_length or (self.is_stateless and steps == 1),
-            readout="sum" if "steps" in " ".join(axes) or built.is_summed else "last",
+            readout=Readout("sum" if "steps" in " ".join(axes) or built.is_summed else "last"),
             signature=Signature(
                 input_axes=self.style.axes,
                 meanings=meanings,

@@ -92,8 +92,8 @@ class SpikingFigures(Figures):
     @property
     def headline_accuracy(self) -> float | None:
         """The accuracy on the hardware. With mismatch it is the mean over the chips."""
-        chips = self.mismatch and self.mismatch.accuracy
-        chips = chips or (self.accuracy and self.mismatch and self.mismatch.metrics.get("accuracy"))
+        over = self.mismatch if self.accuracy else None
+        chips = over and (over.accuracy or over.metrics.get("accuracy"))
         return chips.mean if chips else super().headline_accuracy
 
     @property
