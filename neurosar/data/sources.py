@@ -84,15 +84,20 @@ def make_feed(
             f"This run has {feed.samples} samples of {feed.steps} steps; the network was "
             f"converted with {network.steps} steps.",
         )
-    if feed.steps > (checked := network.signature.checked_steps or feed.steps):
-        text = (
-            f"The import was compared with the model for up to {checked:,} steps, so a window or "
-            f"a delay of its own beyond that would go unseen. To check all {feed.steps:,}, convert "
-            "with an example or data that long."
-        )
-        notes += (Finding("unchecked-length", text),)
+    notes += unchecked_length(network, feed.steps)
     feed = replace(feed, notes=notes, step_time=step_time or network.step_time)
     return labelled(outlet_of(network), feed, labels, classes, readout, samples_first)
+
+
+def unchecked_length(network: Network, steps: int) -> tuple[Finding, ...]:
+    if steps <= (checked := network.signature.checked_steps or steps):
+        return ()
+    text = (
+        f"The import was compared with the model for up to {checked:,} steps, so a window or "
+        f"a delay of its own beyond that would go unseen. To check all {steps:,}, convert "
+        "with an example or data that long."
+    )
+    return (Finding("unchecked-length", text),)
 
 
 def _suited(network: Network, given: Gathered, steps: int | None) -> tuple[Dataset, int | None]:

@@ -227,7 +227,9 @@ class Stream:
         feed = labelled(outlet_of(self._network), feed, labels, None, self._asked, labels is None)
         known = {"readout": feed.readout, "labels": feed.labels, "classes": feed.classes}
         notes = *feed.notes, *self._binner.notes, *unchecked_length(self._network, state.steps)
-        if self._recordings and len(self._binner.after([_NO_EVENTS] * state.samples, ends=True)[1]):
+        if self._recordings and len(
+            self._binner.after([_NO_EVENTS] * self._recordings, ends=True)[1]
+        ):
             notes += ("The latest events still wait for their step to end. Stream.finish runs it.",)
         return self._run(notes=notes, **known)
 

@@ -39,7 +39,9 @@ class StreamState:
         self.plan = plan_for(shown, traffic_of(self.network))
         self.own_record = record.intersection(self.network.by_name)
         self.steps, self.is_sound, self.samples = 0, True, history.samples
-        self._stepper: Stepper | None = old._stepper if old and old.samples == self.samples else None
+        self._stepper: Stepper | None = (
+            old._stepper if old and old.samples == self.samples else None
+        )
         if self._stepper:
             self._stepper.resume(Past())
         self._past, self._front_past = Past(), Past()
