@@ -12,8 +12,8 @@ from neurosar.data.chunks import ChunkBinner
 from neurosar.data.dataset import check_seed
 from neurosar.data.events import check_step_time
 from neurosar.data.feed import Feed
-from neurosar.data.targets import labelled
 from neurosar.data.sources import unchecked_length
+from neurosar.data.targets import labelled
 from neurosar.errors import NeurosarError, whole_number
 from neurosar.findings import warns_of_findings
 from neurosar.network.graph import Network, require_network

@@ -34,7 +34,7 @@ class StreamState:
     def __init__(
         self, shown: Network, history: History, record: frozenset[str], old: "StreamState | None"
     ) -> None:
-        """`shown` is the history's network, or a draw of its mismatch. `old` gives up its memory."""
+        """`shown` is the history's network, or a draw of its mismatch. `old` lends its memory."""
         self.network, self.history, self.record = history.network, history, record
         self.plan = plan_for(shown, traffic_of(self.network))
         self.own_record = record.intersection(self.network.by_name)
