@@ -6,7 +6,7 @@ Values and answers have their samples first. If each step has its own, the steps
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -271,8 +271,11 @@ class Readout:
             return cls(content)
         if isinstance(content, str):
             raise NeurosarError(f"Pass the readout '{content}' to convert or simulate.")
-        known = {each.name: content[each.name] for each in fields(cls)}
-        return cls(**known | {k: tuple(v) for k, v in known.items() if isinstance(v, list)})
+        known: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in content.items()
+        }
+        return cls(**known)
 
 
 def called(function: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:
