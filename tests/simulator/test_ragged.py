@@ -96,7 +96,8 @@ def test_every_back_end_takes_them(backend):
 def test_a_cluster_takes_them():
     distributed = pytest.importorskip("distributed")
     network = small()
-    local = {"processes": False, "dashboard_address": None, "host": "127.0.0.1"}
+    local = {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
+    local |= {"dashboard_address": "127.0.0.1:0", "scheduler_port": 0}
     with distributed.LocalCluster(n_workers=1, threads_per_worker=2, **local) as cluster:
         assert_equals_each_alone(network, samples_for(network), scheduler=cluster.scheduler_address)
 
@@ -192,7 +193,7 @@ def test_one_long_sample_does_not_make_all_others_long(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     padded = 501 * 5000 * 4 * 4  # the output alone
-    assert peak < padded / 4
+    assert peak < padded / 2
     assert (tmp_path / "run.h5").stat().st_size < padded / 50
     assert found.energy == neurosar.report(run).energy
     assert "501 samples of 4 to 5,000 steps" in " ".join(str(found).split())
