@@ -190,8 +190,8 @@ class Run:
 
     @cached_property
     def timeline(self) -> Timeline:
-        """Which steps its arrays hold, and where."""
-        return timeline_of(self.output)
+        """Which steps its counts hold, and where."""
+        return timeline_of(next((each.spikes for each in self.layers.values()), self.output))
 
     @property
     def holds_all_steps(self) -> bool:
@@ -224,9 +224,8 @@ class Run:
     @property
     def has_answers(self) -> bool:
         """Whether the readout gives `predictions` of any kind."""
-        is_known = self.kept_values is not None or (
-            self.holds_all_steps and not self.readout.is_lost
-        )
+        has_output = self.holds_all_steps or isinstance(self.output, np.ndarray)
+        is_known = self.kept_values is not None or (has_output and not self.readout.is_lost)
         return is_known and self.readout.has_answers(self.output.shape[2:])
 
     @property

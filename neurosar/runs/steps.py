@@ -98,7 +98,7 @@ class Steps(NDArrayOperatorsMixin):
             raise NeurosarError(
                 f"A run of {timeline.longest:,} steps no longer holds each of them, only totals, "
                 "its last step and a sample for percentiles. Keep what a Stream returns for each "
-                "chunk, or take its run and reset it more often."
+                "chunk, or pass all_steps=True to simulate."
             )
         held = np.moveaxis(self.held, self.axes, (0, 1))[:, 0]
         lengths = np.minimum(timeline.lengths[samples], steps)

@@ -11,6 +11,7 @@ from neurosar.network.graph import Network
 from neurosar.network.host_work import HostLayer, HostWork, computed_once, host_work, looks_ahead
 from neurosar.network.layers import TALLIES, CountedLayer, front_layers, layers
 from neurosar.network.padding import interval_of
+from neurosar.runs.answers import notes_under
 from neurosar.runs.cores import CoreCounts
 from neurosar.runs.port import PortCounts
 from neurosar.runs.raster import Raster
@@ -82,7 +83,7 @@ def run_of(
         crossed = crossings(network, counted, results, 1)
         in_all = crossings(network, counted, totals, timeline.longest) if totals else [None] * 2
         port = PortCounts(*(whole(*each, (1, 2)) for each in zip(crossed, in_all, strict=True)))
-    notes = *network.all_notes, *notes
+    notes = *notes_under(members["readout"], network), *notes
     if interval and timeline.steps_to(interval).any():
         notes = *notes, f"The chip pads each sample to {interval} steps, and the estimates do too."
     if host := _mean_host_work(network, timeline, list(still)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,7 @@ class History:
         self.hashes.add(results.inputs)
         if self.steps < RASTER_STEPS:
             assert results.raster is not None
-            self._rasters.append(results.raster[: RASTER_STEPS - self.steps].copy())
+            self._rasters.append(results.raster[: min(steps, RASTER_STEPS - self.steps)].copy())
         if results.overflows is not None:
             self._overflows = results.overflows + (self._overflows if self.steps else 0)
         done = 0
@@ -107,7 +108,7 @@ class History:
             self._buffers = {key: np.empty_like(each[:block]) for key, each in kept.items()}
         self._thinning, self._filled, self._room = thinning, 0, block
 
-    def run(self, **members: Any) -> Run:
+    def run(self, data_file: Path | None = None, **members: Any) -> Run:
         """The run of all steps so far, of which there must be some. `members` go into it."""
         network, readout, totals = self.network, self.readout, None
         arrays = {key: each[: self._filled] for key, each in self._buffers.items()}
@@ -120,9 +121,10 @@ class History:
             totals = from_steps(thinned.totals)
         raster = np.concatenate(self._rasters)
         results = replace(from_steps(arrays), overflows=self._overflows, raster=raster)
-        made = network, self.backend.packages, self.seed, self.hashes.digests(), None, None
+        made = network, self.backend.packages, self.seed, self.hashes.digests(), data_file, members.get("labels")
         known = self.members | {
             "readout": readout,
+            "interval": None,  # a stream is never reset, so nothing pads it
             "classes": network.classes,
             "kept_values": values,
             "backend": self.backend.name,

@@ -32,7 +32,7 @@ def case(steps=STEPS, held=False):
     first = [source] if held else [source, dense("a", source, 60, 2.0, 0.1)]
     hidden = lif("hidden", first[-1])
     last = dense("b", hidden, 5, 2.0, 0.1)
-    given = rng.random((steps, 2, 40)) < rng.random((steps, 2, 1)) ** 3
+    given = rng.random((steps, 2, 40)) < 0.7 * rng.random((steps, 2, 1)) ** 3
     given = given.astype(np.float32)
     network = converted(network_of(*first, hidden, last, lif("out", last)), given[:8])
     return network, given, neurosar.simulate(network, given)

@@ -1,0 +1,58 @@
+"""Simulating millions of steps as a stream does, so that the counts take bounded memory."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from neurosar.data.feed import Feed
+from neurosar.data.front import still_inputs
+from neurosar.network.host_work import looks_ahead
+from neurosar.runs.run import Run
+from neurosar.simulator.backends import Engine, Progress
+from neurosar.simulator.history import History
+from neurosar.simulator.jobs import Simulation
+from neurosar.simulator.stream_state import StreamState
+
+LONG_STEPS = 1 << 20
+OUTPUT_BYTES = 128 << 20
+"""An output of up to this size is kept whole, although the counts are not."""
+
+_CHUNK_VALUES = 1 << 22
+
+
+def is_streamed(job: Simulation, feed: Feed) -> bool:
+    """Whether the input is very long, and nothing that was asked for needs all its steps."""
+    network = job.network
+    needs_all = job.record or job.chips or job.compare or job.readout.is_function
+    is_causal = not (network.fixed_steps or looks_ahead(network) or network.stock)
+    is_plain = feed.lengths is None and feed.labels is None and type(job.backend) is Engine
+    return feed.steps > LONG_STEPS and is_plain and is_causal and not needs_all
+
+
+def streamed(job: Simulation, feed: Feed, progress: Progress | None, **members: Any) -> Run:
+    """The run of such an input. `members` go into it."""
+    network, steps, samples = job.network, feed.steps, feed.samples
+    history = History(network, samples, seed=job.seed, readout=job.readout)
+    state, inputs = StreamState(job.shown, history, frozenset()), next(feed.sparse_batches(samples))
+    last = network[network.output]
+    is_kept = steps * samples * last.size * 4 <= OUTPUT_BYTES
+    output = np.empty((steps * is_kept, samples, *last.shape), np.float32)
+    size = max(1, _CHUNK_VALUES // (samples * sum(x.size for x in (*network.model_inputs, last))))
+    for first in range(0, steps, size):
+        count = min(size, steps - first)
+        chunk = [
+            np.broadcast_to(x, (count, *x.shape[1:])) if len(x) == 1 else x[first : first + count]
+            for x in inputs
+        ]
+        found = state.advance(chunk, count)
+        if is_kept:
+            output[first : first + count] = found
+        if progress:
+            progress(first + count, steps)
+    state.flush()
+    run = history.run(shown=job.shown, still=still_inputs(network, feed), **members)
+    if not is_kept:
+        return run
+    whole, *others = network.signature.apart(output)
+    return replace(run, output=whole, other_outputs=tuple(others))
