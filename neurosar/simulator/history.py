@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from neurosar.errors import NeurosarError
 from neurosar.network.graph import Network
 from neurosar.network.layers import multiply_accumulates
 from neurosar.network.readout import Readout
@@ -110,18 +111,31 @@ class History:
 
     def run(self, data_file: Path | None = None, **members: Any) -> Run:
         """The run of all steps so far, of which there must be some. `members` go into it."""
-        network, readout, totals = self.network, self.readout, None
+        network, readout, totals = self.network, members.get("readout", self.readout), None
         arrays = {key: each[: self._filled] for key, each in self._buffers.items()}
         if self._thinning is None:
             arrays = {key: each.copy() for key, each in arrays.items()}
             timeline, values = Timeline.of(self.samples, self.steps), None
         else:
             thinned = self._thinning.after(arrays)
-            arrays, timeline, values = thinned.kept, thinned.timeline, thinned.values
+            arrays, timeline, values = thinned.kept, thinned.timeline, thinned.values(readout)
+            if values is None and members.get("labels") is not None:
+                raise NeurosarError(
+                    f"After {self.steps:,} steps the output is no longer held, and the readout "
+                    f"needs it to give {readout.described()}. Leave out the labels, and score "
+                    "what each chunk returned."
+                )
             totals = from_steps(thinned.totals)
         raster = np.concatenate(self._rasters)
         results = replace(from_steps(arrays), overflows=self._overflows, raster=raster)
-        made = network, self.backend.packages, self.seed, self.hashes.digests(), data_file, members.get("labels")
+        made = (
+            network,
+            self.backend.packages,
+            self.seed,
+            self.hashes.digests(),
+            data_file,
+            members.get("labels"),
+        )
         known = self.members | {
             "readout": readout,
             "interval": None,  # a stream is never reset, so nothing pads it

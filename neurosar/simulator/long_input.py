@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from neurosar.data.feed import Feed
-from neurosar.data.front import still_inputs
 from neurosar.network.host_work import looks_ahead
 from neurosar.runs.run import Run
 from neurosar.simulator.backends import Engine, Progress
@@ -51,7 +50,7 @@ def streamed(job: Simulation, feed: Feed, progress: Progress | None, **members: 
         if progress:
             progress(first + count, steps)
     state.flush()
-    run = history.run(shown=job.shown, still=still_inputs(network, feed), **members)
+    run = history.run(**members)
     if not is_kept:
         return run
     whole, *others = network.signature.apart(output)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from neurosar.data.feed import Feed
 from neurosar.data.front import still_inputs
@@ -27,6 +28,7 @@ from neurosar.runs.timeline import Ragged, Timeline
 from neurosar.simulator.backends import Backend, Progress, backend_of
 from neurosar.simulator.building import run_of
 from neurosar.simulator.jobs import Simulation
+from neurosar.simulator.long_input import is_streamed, streamed
 from neurosar.simulator.sharing import run_here, sharded
 from neurosar.support.overwriting import remembers_inputs
 
@@ -53,6 +55,7 @@ def simulate(
     part: str | None = None,
     limit: int | None = None,
     record: str | Iterable[str] = (),
+    all_steps: bool = False,
     compare: bool | None = None,
     chips: int | None = None,
     chip: int | None = None,
@@ -88,6 +91,9 @@ def simulate(
             default is "test".
         limit: Use only the first so many samples.
         record: The layers whose spikes, currents and voltages go into `Run.traces`.
+        all_steps: Keep the counts of each step even beyond 2**20 steps. By default such an input
+            without labels or recordings gives totals and percentiles, as a long `Stream` does, and
+            its output only up to 128 MiB.
         compare: Whether to run the model as it was before conversion too. The default is yes,
             given labels.
         chips: On a target with mismatch, how many chips to draw for `Run.chip_predictions`. The
@@ -140,9 +146,6 @@ def simulate(
     feed = feed.first(limit) if limit else feed
     chips = _chips_to_draw(network, feed, backend, chips, chip)
     recorded = recorded_layers(network, record)
-    traffic = traffic_of(network)
-    _check_recording(network, feed, recorded, traffic)
-
     compare = feed.labels is not None if compare is None else compare
     read = feed.readout
     compare = compare and read.has_answers(network.output_shape) and not read.is_lost
@@ -150,37 +153,43 @@ def simulate(
         network, read, backend, seed, chip, chips, recorded, compare, threads, batch_size
     )
     _log.info("Simulating %d samples of %d steps on %s", feed.samples, feed.steps, backend.name)
-    if scheduler is None:
-        outcome = run_here(job, feed, progress)
-    else:
-        outcome = sharded(job, feed, scheduler, progress)
     notes = feed.notes
     if feed.labels is not None and not read.gives_scores:
         notes = *notes, Finding("labels-mismatch", NOT_SCORES)
     whole_file = Path(inputs) if isinstance(inputs, str | Path) and not limit else None
+    about: dict[str, Any] = {
+        "shown": job.shown,
+        "still": still_inputs(network, feed),
+        "notes": notes,
+        "classes": feed.classes,
+        "data": feed.origin,
+        "synthetic": feed.synthetic,
+        "multiply_accumulates": macs,
+        "chip": chip,
+        "step_time": feed.step_time,
+    }
+    if scheduler is None and not all_steps and is_streamed(job, feed):
+        return streamed(job, feed, progress, data_file=whole_file, **about)
+    _check_recording(network, feed, recorded, traffic_of(network))
+    if scheduler is None:
+        outcome = run_here(job, feed, progress)
+    else:
+        outcome = sharded(job, feed, scheduler, progress)
     before, lengths = outcome.original_values, feed.lengths
     return run_of(
         network,
         outcome.results,
         Timeline.of(feed.samples, feed.steps) if lengths is None else Ragged(lengths),
-        shown=job.shown,
-        still=still_inputs(network, feed),
-        notes=notes,
         readout=read,
         labels=feed.labels,
-        classes=feed.classes,
         original_predictions=None if before is None else read.answers(before, lengths),
         original_scores=before if read.task == "classes" else None,
         backend=backend.name,
-        data=feed.origin,
-        synthetic=feed.synthetic,
-        multiply_accumulates=macs,
-        chip=chip,
         chip_predictions=outcome.chip_predictions,
         provenance=Provenance.of(
             network, backend.packages, seed, outcome.input_hashes, whole_file, feed.labels
         ),
-        step_time=feed.step_time,
+        **about,
     )
 
 

@@ -69,10 +69,11 @@ class Thinning:
         lengths = np.full(self.totals["output"].shape[1], self.steps)
         return Thinned(lengths, self.certain, self.drawn)
 
-    @property
-    def values(self) -> np.ndarray | None:
-        ends = self.timeline.lengths
-        return None if self.read is None else self.readout.finished(self.read, ends)
+    def values(self, readout: Readout) -> np.ndarray | None:
+        """The values of a readout, if it reduces the steps as this one's has."""
+        if self.read is None or readout.is_function or readout.over != self.readout.over:
+            return None
+        return readout.finished(self.read, self.timeline.lengths)
 
     def after(self, block: Arrays) -> "Thinning":
         """What is kept once these steps have followed. It shares no array with this one."""

@@ -17,7 +17,7 @@ from neurosar.engine.backend import run_engine
 from neurosar.mapping.traffic import traffic_of
 from neurosar.network import nodes as n
 from neurosar.runs.collecting import by_step, from_steps
-from neurosar.simulator.history import History
+from neurosar.simulator import history, long_input
 
 pytestmark = pytest.mark.filterwarnings("ignore::neurosar.NeurosarWarning")
 
@@ -41,15 +41,15 @@ def case(steps=STEPS, held=False):
 def gathered(network, given, cuts, **options):
     feed = Feed.of([given], len(given))
     [whole] = run_engine(network, feed, batch_size=2, traffic=traffic_of(network))
-    history = History(network, 2, **options)
+    kept = history.History(network, 2, **options)
     for first, stop in zip([0, *cuts], [*cuts, len(given)], strict=True):
         part = from_steps({key: each[first:stop] for key, each in by_step(whole).items()})
         inputs = [np.asarray(each)[:, first:stop] for each in whole.inputs]
         overflows = whole.overflows * (stop == len(given))
-        history.add(replace(part, inputs=inputs, raster=whole.raster[first:], overflows=overflows))
+        kept.add(replace(part, inputs=inputs, raster=whole.raster[first:], overflows=overflows))
         if stop % 3 == 0 < stop:
-            history.run()  # which must change nothing
-    return history.run()
+            kept.run()  # which must change nothing
+    return kept.run()
 
 
 @cache
@@ -153,3 +153,34 @@ def test_few_missed_deadlines_are_exact_and_many_are_estimated(late, error):
 def test_what_is_no_longer_held_says_so(use):
     with pytest.raises(neurosar.NeurosarError, match="12,000 steps no longer holds each"):
         use(thinned())
+
+
+@pytest.mark.parametrize("room", [0, 1 << 20])
+def test_simulate_streams_a_very_long_input_unless_all_steps_are_asked_for(room, monkeypatch):
+    network, given, expected = case(3000, False)
+    monkeypatch.setattr(history, "WHOLE_BYTES", 0)
+    for name, value in {"LONG_STEPS": 2999, "OUTPUT_BYTES": room, "_CHUNK_VALUES": 70_000}.items():
+        monkeypatch.setattr(long_input, name, value)
+    run = neurosar.simulate(network, given, step_time=1e-3)
+    assert not run.holds_all_steps
+    assert_array_equal(run.synaptic_ops, expected.synaptic_ops)
+    assert_array_equal(run.predictions, expected.predictions)
+    assert_array_equal(
+        run.output if room else run.output[-1], expected.output[slice(None) if room else -1]
+    )
+    exact = neurosar.report(expected, step_time=1e-3)
+    assert_allclose(neurosar.report(run).power, exact.power, 1e-12)
+    assert neurosar.simulate(network, given, all_steps=True).holds_all_steps
+
+
+def test_labels_that_need_the_dropped_output_are_refused(monkeypatch):
+    network, given, expected = case(3000, False)
+    monkeypatch.setattr(history, "WHOLE_BYTES", 0)
+    for stream in (
+        usual := neurosar.Stream(network),
+        other := neurosar.Stream(network, readout="regression"),
+    ):
+        stream(given)
+    assert neurosar.report(usual.run(expected.predictions)).headline_accuracy == 1
+    with pytest.raises(neurosar.NeurosarError, match="no longer held"):
+        other.run(expected.output)

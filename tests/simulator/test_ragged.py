@@ -72,7 +72,9 @@ def test_outputs_counts_energy_and_time_are_those_of_each_alone(family, seed, po
     if point:
         assert found.deadlines.checked == sum(x.deadlines.checked for x in each)
     for index, layer in enumerate(found.layers):
-        assert_allclose(layer.neuron_updates, np.mean([x.layers[index].neuron_updates for x in each]))
+        assert_allclose(
+            layer.neuron_updates, np.mean([x.layers[index].neuron_updates for x in each])
+        )
     for stop, *own in zip(found.early_stop, *(x.early_stop for x in each), strict=True):
         assert_allclose(astuple(stop)[5:], np.mean([astuple(x)[5:] for x in own], 0), 1e-9)
         assert stop.steps_run == np.mean([x.steps_run for x in own])
