@@ -16,6 +16,8 @@ from neurosar.runs.provenance import as_hashed
 from neurosar.support.jit import kernel
 
 _HASHED_BYTES = 1 << 19
+_ONES = np.zeros(0, np.float32)
+"""No values, which stands for ones."""
 
 
 class Entries(NamedTuple):
@@ -25,7 +27,7 @@ class Entries(NamedTuple):
 
     @classmethod
     def of(cls, given: SparseSteps, rows: np.ndarray) -> "Entries":
-        """`rows` has the number that each [step, sample] is to get."""
+        """`rows` has the number that each [step, sample] is to get. They come in its order."""
         parts = [slice(bounds[0], bounds[-1]) for bounds in given.bounds]
         places = np.concatenate([given.places[part] for part in parts], dtype=np.int64)
         values = (
@@ -33,7 +35,11 @@ class Entries(NamedTuple):
             if given.values is None
             else np.concatenate([given.values[part] for part in parts])
         )
-        return cls(np.repeat(rows.T.ravel(), np.diff(given.bounds).ravel()), places, values)
+        found = cls(np.repeat(rows.T.ravel(), np.diff(given.bounds).ravel()), places, values)
+        if (np.diff(rows.T.ravel()) < 0).any():  # samples lie side by side
+            order = np.argsort(found.rows, kind="stable")
+            return cls(*(each[order] for each in found))
+        return found
 
     def only(self, wanted: np.ndarray) -> "Entries":
         return self if wanted.all() else Entries(*(each[wanted] for each in self))
@@ -84,19 +90,43 @@ class Hashed:
         return as_hashed(self.node, np.asarray(self.given))
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        node, (steps, samples) = self.node, self.given.shape[:2]
+        node, given, (steps, samples) = self.node, self.given, self.given.shape[:2]
         width, dtype = (-(-node.size // 8), "u1") if node.spiking else (node.size, "<f4")
         size = min(steps, max(1, _HASHED_BYTES // (width * np.dtype(dtype).itemsize)))
         stretch = np.zeros((size, width), dtype)
         for sample in range(samples):
+            if not isinstance(given, SparseSteps):
+                for first in range(0, steps, size):
+                    yield as_hashed(node, given[first : first + size, sample : sample + 1])
+                continue
+            bounds = np.ascontiguousarray(given.bounds[sample], np.int64)
+            entries = (
+                np.asarray(given.places),
+                _ONES if given.values is None else np.asarray(given.values),
+            )
             for first in range(0, steps, size):
-                part = self.given[first : first + size, sample : sample + 1]
-                if not isinstance(part, SparseSteps):
-                    yield as_hashed(node, part)
-                    continue
-                rows, places, values = Entries.of(part, np.arange(len(part))[:, None])
-                if node.spiking:
-                    places, values = places >> 3, (1 << (places & 7)).astype(np.uint8)
-                np.add.at(stretch, (rows, places), values)
-                yield stretch[: len(part)]
-                stretch[rows, places] = 0
+                mine = bounds[first : first + size + 1]
+                _mark(stretch, mine, *entries, node.spiking, True)
+                yield stretch[: len(mine) - 1]
+                _mark(stretch, mine, *entries, node.spiking, False)
+
+
+@kernel
+def _mark(
+    rows: np.ndarray,
+    bounds: np.ndarray,
+    places: np.ndarray,
+    values: np.ndarray,
+    as_bits: bool,
+    is_set: bool,
+) -> None:
+    """Put some steps' entries into rows of zeros, or take them out again."""
+    for step in range(len(bounds) - 1):
+        for entry in range(bounds[step], bounds[step + 1]):
+            place = places[entry] >> 3 if as_bits else places[entry]
+            if not is_set:
+                rows[step, place] = 0
+            elif as_bits:
+                rows[step, place] += 1 << (places[entry] & 7)
+            else:
+                rows[step, place] = values[entry] if len(values) else 1

@@ -1,11 +1,11 @@
 """Synapses that read values of which most are zero, such as graded spikes."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from neurosar.engine.batch import Values
-from neurosar.engine.events import SparseValues
 from neurosar.engine.lanes import aligned_zeros, round_up
 from neurosar.engine.neuron_kernels import shifted_right
 from neurosar.engine.simd import LANES, convert, load, peek, store, zeros
@@ -14,6 +14,8 @@ from neurosar.network.nodes import Conv, Shape, Synapses, chw
 from neurosar.network.windows import on_map, regroup, windows
 from neurosar.support.jit import kernel
 
+FEW_LANES = 8
+"""The channels that an event is added to at once. A first layer often has no more."""
 _LISTED = 1 << 16
 """The inputs that are listed at once. Their rows then share a block's weights in the cache."""
 _MOST_ZEROS = 1 << 22
@@ -72,44 +74,6 @@ def weigh_values(
                     store(sums, target + x * sums.shape[3], convert(total, sums))
 
 
-@kernel
-def _scatter(
-    entries: tuple[np.ndarray, np.ndarray, np.ndarray],
-    maps: tuple[int, int, int],
-    taps: Kernel,
-    seen_by: tuple[np.ndarray, np.ndarray],
-    sums: np.ndarray,
-) -> None:
-    """Add each entry (row, place, value) to the sums [n, rows, columns, lanes] that it reaches.
-
-    `seen_by` has the range of output rows for each source row, and the same for columns.
-    """
-    (channels, height, width), weights = maps, taps.weights
-    for entry in range(len(entries[0])):
-        channel, pixel = divmod(entries[1][entry], height * width)
-        (y, x), value = divmod(pixel, width), entries[2][entry]
-        for row in range(seen_by[0][y, 0], seen_by[0][y, 1]):
-            for tap in range(weights.shape[1]):
-                if taps.rows[row, tap] != y:
-                    continue
-                for column in range(seen_by[1][x, 0], seen_by[1][x, 1]):
-                    at = (entries[0][entry] * sums.shape[1] + row) * sums.shape[2] + column
-                    inner = (x - taps.columns[column, 2]) * channels + channel
-                    for block in range(len(weights)):
-                        start = (block * weights.shape[1] + tap) * weights.shape[2] + inner
-                        target = at * sums.shape[3] + block * LANES
-                        added = load(weights, start * LANES, LANES) * value
-                        store(sums, target, load(sums, target, LANES) + added)
-
-
-def _seen_by(firsts: np.ndarray, lasts: np.ndarray, side: int) -> np.ndarray:
-    """For each place along a side, the first and the stop of the windows that span it."""
-    places = np.arange(side)
-    return np.column_stack(
-        [np.searchsorted(lasts, places), np.searchsorted(firsts, places, "right")]
-    )
-
-
 def suits(node: Synapses) -> bool:
     if not isinstance(node, Conv):
         return True
@@ -137,10 +101,7 @@ class GradedSynapses:
         shape = *weight.shape[:2], weight.shape[2] * weight.shape[3], LANES
         weights = aligned_zeros(shape, np.float64 if is_real else np.int32)
         weights[...] = weight.reshape(shape)
-        self.seen_by = tuple(
-            _seen_by(each[:, 0], each[:, -1], side)
-            for each, side in ((rows, height), (columns, width))
-        )
+        self.windows = rows, columns
         spans = np.clip([columns[:, 0], columns[:, -1] + 1], 0, width)
         columns = np.ascontiguousarray(np.stack([*spans, columns[:, 0]], axis=1), np.int64)
         self.taps = Kernel(weights, on_map(rows, height).astype(np.int64), columns, node.shift)
@@ -159,17 +120,17 @@ class GradedSynapses:
             weigh_values(self.as_maps(rows[part]), self.taps, *lists, sums[part])
         return Values(self.unpadded(sums), static, sums)
 
-    def scattered(self, source: SparseValues) -> Values | None:
-        """The same from entries, unless the sums could be too large for that."""
-        rows, places, values = source.entries
-        if not self.takes(values):
-            return None
-        sums = np.zeros((source.shape[0], *self.padded_shape), self.taps.weights.dtype)
-        _scatter((rows, places, values), self.maps, self.taps, self.seen_by, sums)
-        if self.node.shift:
-            sums >>= self.node.shift
-        sums = sums.astype(self.dtype, copy=False)
-        return Values(self.unpadded(sums), False, sums)
+    @cached_property
+    def by_input(self) -> np.ndarray:
+        """The weights as compact rows [kernel rows, columns times channels, outputs and zeros]."""
+        rows = self.taps.weights.transpose(1, 2, 0, 3).reshape(*self.taps.weights.shape[1:3], -1)
+        rows = rows[..., : round_up(self.outputs, FEW_LANES)]
+        narrow = np.float32 if self.dtype == np.float32 else np.int16
+        found = aligned_zeros(
+            rows.shape, narrow if (rows.astype(narrow) == rows).all() else rows.dtype
+        )
+        found[...] = rows
+        return found
 
     def takes(self, values: np.ndarray) -> bool:
         """Whether the kernels sum such values exactly."""

@@ -186,6 +186,12 @@ def parameter_row(neurons: NeuronLanes, block: int, unit: int) -> int:
 
 
 @inlined
+def _extra(neurons: NeuronLanes, state: State, slot: int, block: int, unit: int) -> Vec:
+    row = peek(state.extra_rows, slot) * neurons.units + unit
+    return load(state.extra, row * neurons.width + block * LANES, LANES)
+
+
+@inlined
 def _fire_plainly(
     neurons: NeuronLanes,
     state: State,
@@ -197,6 +203,7 @@ def _fire_plainly(
     restarts: int,
     reset: int,
     short: int,
+    has_extra: bool,
 ) -> tuple[Vec, bool]:
     """Do as `_fire` does for the commonest layers, but change nothing if a lane nears overflow."""
     table, row = neurons.parameters, parameter_row(neurons, block, unit)
@@ -214,7 +221,12 @@ def _fire_plainly(
             # A spike is noted a step late, so that no mask has to outlive a turn of the loop.
             above = v > threshold
             spikes = where(above, spikes | earlier, spikes)
-            u = shifted(load(sums, first + bit * LANES, LANES), neurons.sum_shift)
+            summed = load(sums, first + bit * LANES, LANES)
+            u = shifted(summed, neurons.sum_shift)
+            if has_extra:
+                extra = _extra(neurons, state, tile * TILE + bit, block, unit)
+                u += shifted(extra, INPUT_SHIFT)
+                sizes = either(sizes, too_large(summed, neurons.sum_shift, extra))
             if is_watched:
                 spikes = _note_activity(spikes, bit, v, above, u, bias, reset)
             v = _integrate(v, above, u + bias, beta, threshold, reset, short)
@@ -263,7 +275,7 @@ def _fire(
             v = load(state.held, place + span, LANES)
         arriving = shifted(load(sums, first + bit * LANES, LANES), neurons.sum_shift)
         if state.extra.size:
-            extra = load(state.extra, peek(state.extra_rows, slot) * lanes + lane, LANES)
+            extra = _extra(neurons, state, slot, block, unit)
             arriving += shifted(extra, INPUT_SHIFT)
             huge = too_large(load(sums, first + bit * LANES, LANES), neurons.sum_shift, extra)
         u = decay(u, alpha, arriving + current_bias, 0) if neurons.has_current else arriving
@@ -314,24 +326,32 @@ def update(
     """
     at = (neurons, state, sums, first, block, unit, tile, np.int64(restarts))
     to_zero, short = ZERO <= neurons.reset <= ZERO_LATE, neurons.short_decay
-    special = state.group_tiles + state.extra.size + state.u_trace.size + state.v_trace.size > 0
+    special = state.group_tiles + state.u_trace.size + state.v_trace.size > 0
     if not (special or neurons.has_current) and (to_zero or neurons.reset == SUBTRACT_LATE):
         # Given constants, each call compiles to a loop of its own.
-        if short == HALVING:
+        if state.extra.size:  # nothing bounds it, so the decay is never short
             spikes, is_right = (
-                _fire_plainly(*at, ZERO, HALVING)
+                _fire_plainly(*at, ZERO, 0, True)
                 if to_zero
-                else _fire_plainly(*at, SUBTRACT_LATE, HALVING)
+                else _fire_plainly(*at, SUBTRACT_LATE, 0, True)
+            )
+        elif short == HALVING:
+            spikes, is_right = (
+                _fire_plainly(*at, ZERO, HALVING, False)
+                if to_zero
+                else _fire_plainly(*at, SUBTRACT_LATE, HALVING, False)
             )
         elif short:
             spikes, is_right = (
-                _fire_plainly(*at, ZERO, short)
+                _fire_plainly(*at, ZERO, short, False)
                 if to_zero
-                else _fire_plainly(*at, SUBTRACT_LATE, short)
+                else _fire_plainly(*at, SUBTRACT_LATE, short, False)
             )
         else:
             spikes, is_right = (
-                _fire_plainly(*at, ZERO, 0) if to_zero else _fire_plainly(*at, SUBTRACT_LATE, 0)
+                _fire_plainly(*at, ZERO, 0, False)
+                if to_zero
+                else _fire_plainly(*at, SUBTRACT_LATE, 0, False)
             )
         if is_right:
             return spikes

@@ -169,9 +169,13 @@ class Plan:
                     threshold=nothing + np.inf,
                 )
         self.lanes = {}
+        # Counts of events are added pixel by pixel, so their neurons are best laid out as a map.
+        is_whole = self.integer and "whole" in network.signature.meanings.values()
+        takes_counts = is_whole or network.step_time is not None
         for name, found in self.synapses.items():
             node = self.neurons[name]
-            others = [] if found or isinstance(node, LIF) else map(self.nodes.get, node.sources)
+            is_plain = isinstance(node, LIF) and not takes_counts
+            others = [] if found or is_plain else map(self.nodes.get, node.sources)
             is_flat = not any(isinstance(each, n.Conv) for each in (*found, *others))
             self.lanes[name] = Lanes.of(node.shape, is_flat)
 

@@ -12,6 +12,7 @@ from neurosar.engine.batch import Batch, Reader, Stage, Values
 from neurosar.engine.lanes import Lanes, aligned_zeros, round_up
 from neurosar.engine.layer_kernels import advance
 from neurosar.engine.neuron_lanes import neuron_lanes
+from neurosar.engine.scattering import Scattered
 from neurosar.engine.scratch import BLOCK_SUMS, CHUNK, Scratch
 from neurosar.engine.simd import LANES, WORD
 from neurosar.engine.slots import TILE, Slots
@@ -176,6 +177,12 @@ class Population:
         if not extra:
             samples = slots.of.shape[1] if given else 0
             return np.zeros((samples, self.lanes.size), self.dtype), slots.sample
+        if (
+            len(extra) == 1
+            and isinstance(only := extra[0], Scattered)
+            and only.layout == self.lanes
+        ):
+            return only.in_lanes().astype(self.dtype, copy=False), np.arange(len(slots.step))
         if all(values.static for values in extra):
             rows, row_of = [values.rows for values in extra], slots.sample
         else:

@@ -220,6 +220,8 @@ def convert(typing: Any, vector: Any, like: Any) -> Any:
             return args[0]
         if result.dtype == types.float32 and vector.dtype == types.float64:
             return builder.fptrunc(args[0], wanted)
+        if result.dtype == types.float64 and vector.dtype == types.float32:
+            return builder.fpext(args[0], wanted)
         if isinstance(result.dtype, types.Float):
             return builder.sitofp(args[0], wanted)
         if isinstance(vector.dtype, types.Float):

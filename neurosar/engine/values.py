@@ -8,6 +8,7 @@ import numpy as np
 from neurosar.engine.batch import Batch, Reader, Stage, Values
 from neurosar.engine.events import SparseValues
 from neurosar.engine.plan import Plan
+from neurosar.engine.scattering import Scattered
 from neurosar.network import nodes as n
 from neurosar.network.evaluate import evaluate, follows_steps
 from neurosar.network.host_nodes import OverTime, StepRoute
@@ -59,7 +60,8 @@ def _from_entries(plan: Plan, batch: Batch, node: n.Node, sources: list[Values])
         return None
     if isinstance(node, n.Route):
         return source.routed(node.index, batch.slots)
-    return listing.scattered(source) if (listing := plan.listing(node)) else None
+    listing = plan.listing(node)
+    return Scattered(listing, source) if listing and listing.takes(source.entries.values) else None
 
 
 def looped(plan: Plan, batch: Batch, node: n.Node) -> Stage:

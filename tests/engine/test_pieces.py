@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 from integer_networks import Builder, random_input
+from program_networks import ProgramBuilder
 from same_runs import KINDS, as_sparse, assert_same_runs
 
 import neurosar
@@ -54,3 +55,17 @@ def test_counts_are_refused_where_spikes_are_due(monkeypatch):
     network = KINDS["chain"](0)
     with pytest.raises(neurosar.NeurosarError, match=r"takes spikes \(0 or 1\) but got 2"):
         simulate_sparse(monkeypatch, network, 2 * random_input(network, 3, 2))
+
+
+@pytest.mark.parametrize("seed", range(2 * len(SEEDS)))
+def test_counts_reach_float_layers_through_routes_and_beside_loops(seed, monkeypatch):
+    build = ProgramBuilder(seed, integer=False)
+    image = build.add(n.Input, (3, 7, 9), spiking=False)
+    cells = build.lif(build.conv(build.channels(image, 1, 3)))
+    if seed % 2:
+        build.feed_back(cells, cells, lambda late: build.conv(late, late.shape[0], same=True))
+    network = build.finished(build.lif(build.dense(cells, 5), build.dense(image, 5)))
+    counts = build.rng.poisson(0.3, (11, 3, *image.shape)).astype(np.float32)
+    whole = neurosar.simulate(network, counts)
+    assert whole.layers[cells.name].spikes.any()
+    assert_same_runs(simulate_sparse(monkeypatch, network, counts), whole)
