@@ -42,6 +42,7 @@ class ClassOverlap:
 
 def scored(run: Run, own: OwnMetrics | None) -> dict[str, Any]:
     """The members of a report that say how right the answers are."""
+    whole, run = run, run.end_to_end
     readout, lengths, before = run.readout, run.lengths, run.original_predictions
     found: dict[str, Any] = dict.fromkeys(("accuracy", "same_predictions", "confusion"))
     if own and (run.labels is None or not run.has_answers):
@@ -56,7 +57,7 @@ def scored(run: Run, own: OwnMetrics | None) -> dict[str, Any]:
     found["has_own_readout"] = readout != Readout(readout.usual)
     if run.labels is None and before is None and readout.task != "regression":
         return found
-    answers, labels = run.predictions, None if has_mismatch(run.findings) else run.labels
+    answers, labels = run.predictions, None if has_mismatch(whole.findings) else run.labels
     if labels is not None:
         found["metrics"] = metrics_of(readout, labels, answers, lengths, run.values, own)
     if labels is not None and before is not None:
@@ -71,7 +72,7 @@ def scored(run: Run, own: OwnMetrics | None) -> dict[str, Any]:
     if before is not None and not run.has_classes:
         found["agreement"] = metrics_of(readout, before, answers, lengths)
     if readout.task == "regression":
-        return found | {"traces": _traces(run, true, after, earlier)}
+        return found | {"traces": _traces(whole, true, after, earlier)}
     if readout.task == "classes" and not readout.is_decided:
         scores = readout.rows(readout.scores(run.values), lengths)
         found["ties"] = float(((scores == scores.max(1, keepdims=True)).sum(1) > 1).mean())

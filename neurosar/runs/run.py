@@ -12,93 +12,35 @@ from neurosar.findings import Finding, findings_in, notes_to_store, stored_notes
 from neurosar.network.coremap import CoreMap
 from neurosar.network.host_work import HostWork
 from neurosar.network.layers import LayerKind
-from neurosar.network.nodes import Shape
-from neurosar.network.program_size import ProgramSize
-from neurosar.network.readout import Readout
+from neurosar.network.readout import NO_CLASS, Readout
 from neurosar.network.signature import Signature
 from neurosar.runs.answers import task_findings
 from neurosar.runs.cores import CoreCounts, Meters
+from neurosar.runs.layer_counts import LayerCounts
 from neurosar.runs.per_step import StepSpread
 from neurosar.runs.port import PortCounts
 from neurosar.runs.provenance import Provenance
 from neurosar.runs.raster import Raster
 from neurosar.runs.results import Trace
 from neurosar.runs.steps import (
+    Steps,
     as_loaded,
     as_stored,
     by_sample,
     each_sample,
     held,
-    linear,
     timeline_of,
 )
 from neurosar.runs.stopping import ClassLeads, Stopped
-from neurosar.runs.timeline import Thinned, Timeline
+from neurosar.runs.timeline import Ragged, Thinned, Timeline
 from neurosar.support import container
 from neurosar.targets import Hardware
 
 VERSION = 5
 """Version 4 lacks lengths and tasks, 3 host work, 2 the signature and port, and 1 the cores."""
 
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class LayerCounts:
-    """The events of one layer. Counts are int64 [steps, samples].
-
-    Attributes:
-        kind: It is "input" for an input of the network, and "neurons" for the model's own neurons.
-            It is "added" for neurons that pool or fuse spikes, or that split a fan-in. Weights with
-            no neurons right behind them are "synapses", or "host" if they run off the chip, before
-            the first neurons or behind the last.
-    """
-
-    kind: LayerKind
-    shape: Shape
-    neurons: int
-    spikes: np.ndarray
-    synaptic_ops: np.ndarray
-    """The arriving spikes, each counted once for each synapse of the user's model that it
-    reaches."""
-    dense_events: np.ndarray
-    conv_events: np.ndarray
-    """Both count as `synaptic_ops` does, but in the compiled network: `dense_events` on synapses
-    with their own weights, and `conv_events` on those that share a kernel."""
-    overflows: np.ndarray | None
-    """For each sample, the updates in which an integer left its range. Lava does not show them."""
-    program: ProgramSize | None = None
-    """The size of its neurons' program, if they have one."""
-
-    @property
-    def synaptic_events(self) -> np.ndarray:
-        return linear(lambda _, dense, conv: dense + conv, self.dense_events, self.conv_events)
-
-    @property
-    def neuron_updates(self) -> np.ndarray:
-        """Every neuron is updated in every step."""
-        return self._in_each_step(self.neurons)
-
-    @property
-    def extra_instructions(self) -> np.ndarray:
-        """The instructions by which those updates are longer than LIF's."""
-        return self._in_each_step(
-            self.program.extra_instructions * self.neurons if self.program else 0
-        )
-
-    def _in_each_step(self, count: int) -> np.ndarray:
-        return linear(
-            lambda steps, x: np.broadcast_to(np.int64(steps * count), x.shape), self.spikes
-        )
-
-    def to_content(self) -> dict[str, Any]:
-        """What a file holds of it."""
-        return vars(self) | {"program": self.program and vars(self.program)}
-
-    @classmethod
-    def from_content(cls, content: dict[str, Any]) -> "LayerCounts":
-        """The counts that a file holds."""
-        program = content.get("program") and ProgramSize(**content["program"])
-        rebuilt: dict[str, Any] = {"shape": tuple(content["shape"]), "program": program}
-        return cls(**content | rebuilt)
+_ANSWERS = ("labels", "original_predictions", "original_scores", "kept_values")
+"""The members that are [samples, steps, ...] if each step has its own answer."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -244,6 +186,19 @@ class Run:
         return by_sample(values, self.output, self.lengths)
 
     @cached_property
+    def end_to_end(self) -> "Run":
+        """For scoring, a run whose answers for each step have no padding.
+
+        If samples of unequal lengths have such answers, its output and answers are those of one
+        sample that has all their steps. Otherwise it is this run.
+        """
+        if self.lengths is None or not self.readout.is_per_step:
+            return self
+        places, given = Ragged(self.lengths).places, {x: getattr(self, x) for x in _ANSWERS}
+        rows: Any = {name: x[places][None] for name, x in given.items() if x is not None}
+        return replace(self, output=held(self.output), lengths=None, **rows)
+
+    @cached_property
     def findings(self) -> tuple[Finding, ...]:
         """The findings of the network, of the data and of the run itself, the serious ones
         first."""
@@ -258,8 +213,9 @@ class Run:
             if layer.overflows is not None and layer.overflows.any()
         ]
         if self.has_answers and (self.labels is not None or self.original_predictions is not None):
+            own = self.end_to_end
             found += task_findings(
-                self.readout, self.values, self.lengths, self.labels, self.original_predictions
+                own.readout, own.values, own.lengths, own.labels, own.original_predictions
             )
         return findings_in([*self.notes, *found])
 
@@ -331,6 +287,7 @@ class Run:
     def save(self, path: str | Path) -> None:
         """Write one HDF5 file, which `neurosar.load` opens."""
         content = {member.name: getattr(self, member.name) for member in fields(self)} | {
+            **{name: getattr(self.end_to_end, name) for name in _ANSWERS},
             "notes": notes_to_store(self.notes),
             "readout": self.readout.to_content(),
             "signature": self.signature.to_content(),
@@ -376,4 +333,12 @@ class Run:
         for key, kind in (("port", PortCounts), ("raster", Raster), ("provenance", Provenance)):
             if content.get(key):
                 rebuilt[key] = kind(**content[key])
+        if content.get("lengths") is not None and readout.is_per_step:
+            timeline = Ragged(content["lengths"])
+            for name in (name for name in _ANSWERS if content[name] is not None):
+                is_class = name in _ANSWERS[:2] and readout.task != "regression"
+                rows = content[name] - NO_CLASS * is_class  # so that its padding comes out as that
+                rebuilt[name] = np.asarray(Steps(rows, timeline, (1, 0)))
+                if is_class:
+                    rebuilt[name] += NO_CLASS
         return cls(**content | rebuilt)

@@ -13,10 +13,11 @@ from neurosar.network.layers import TALLIES, CountedLayer, front_layers, layers
 from neurosar.network.padding import interval_of
 from neurosar.runs.answers import notes_under
 from neurosar.runs.cores import CoreCounts
+from neurosar.runs.layer_counts import LayerCounts
 from neurosar.runs.port import PortCounts
 from neurosar.runs.raster import Raster
 from neurosar.runs.results import Results, Trace
-from neurosar.runs.run import LayerCounts, Run
+from neurosar.runs.run import Run
 from neurosar.runs.steps import Axes, Steps
 from neurosar.runs.timeline import Ragged, Timeline
 from neurosar.simulator.stock_runs import as_modelled, padding_counts

@@ -211,3 +211,26 @@ def test_groups_are_few_and_hold_little_padding(seed):
     assert sorted(np.concatenate(groups)) == list(range(3000))
     assert len(groups) < 40
     assert sum(len(each) * lengths[each].max() for each in groups) < 1.2 * lengths.sum()
+
+
+@pytest.mark.parametrize("readout", ["regression", "each-step"])
+def test_answers_for_each_step_are_scored_and_stored_without_padding(readout, tmp_path):
+    network, rng = small(), np.random.default_rng(0)
+    samples = samples_for(network, lengths := [3] * 100 + [2000])
+    is_values = readout == "regression"
+    labels = [rng.random((x, 4)) if is_values else rng.integers(4, size=x) for x in lengths]
+    run = neurosar.simulate(network, samples, labels=labels, readout=readout)
+    run.save(tmp_path / "run.h5")
+    loaded = neurosar.load(tmp_path / "run.h5")
+    for name in ("labels", "predictions", "original_predictions"):
+        assert_array_equal(getattr(loaded, name), getattr(run, name), strict=True)
+    assert (tmp_path / "run.h5").stat().st_size < 101 * 2000 * 4
+    true, given, metrics = (
+        np.concatenate(labels),
+        np.concatenate(run.result),
+        neurosar.report(loaded).metrics,
+    )
+    if is_values:
+        assert metrics["rmse"] == pytest.approx(np.sqrt(((true - given) ** 2).mean(0)).mean())
+    else:
+        assert metrics["accuracy"] == (given.argmax(1) == true).mean()

@@ -12,8 +12,8 @@ from neurosar.reporting.figures import Figures
 from neurosar.reporting.mesh import MeshLoad
 from neurosar.reporting.scoring import ClassOverlap, OutputTrace
 from neurosar.reporting.spreads import AfterSteps, OverChips, Spread
+from neurosar.runs.layer_counts import LayerCounts
 from neurosar.runs.per_step import StepSpread
-from neurosar.runs.run import LayerCounts
 from neurosar.runs.steps import timeline_of
 from neurosar.runs.timeline import Ragged
 
