@@ -10,26 +10,36 @@ from neurosar.network.graph import Network
 from neurosar.network.layers import layers
 from neurosar.runs.cores import COUNTERS, CoreCounts
 from neurosar.training.chip.signals import Signals
+from neurosar.training.losses import unpadded
 
 
-def energy(network: Network, inputs: torch.Tensor, spikes: dict[str, torch.Tensor]) -> torch.Tensor:
+def energy(
+    network: Network,
+    inputs: torch.Tensor,
+    spikes: dict[str, torch.Tensor],
+    lengths: torch.Tensor | None = None,
+) -> torch.Tensor:
     """The joules of a mean inference, from the input and each layer's spikes [steps, batch, ...].
 
     It is the report's figure, flat out and without the port, but no neuron is taken to be idle.
+    Samples of unequal `lengths` are priced each for its own steps.
     """
     given = {network.inputs[0].name: (inputs != 0).float(), **spikes}
     signals = Signals(network, {name: each.flatten(2) for name, each in given.items()})
-    traffic = traffic_of(network)
-    return _on_cores(network, traffic, signals) if traffic else _without_cores(network, signals)
+    if (traffic := traffic_of(network)) is None:
+        return _without_cores(network, signals, lengths)
+    counts = _sent(network, traffic, signals)
+    if lengths is None:
+        return _on_cores(network, traffic, counts)
+    alike = [counts[:steps, lengths == steps] for steps in lengths.unique().tolist()]
+    joules = [_on_cores(network, traffic, each) * each.shape[1] for each in alike]
+    return torch.stack(joules).sum() / len(lengths)
 
 
-def _on_cores(network: Network, traffic: Traffic, signals: Signals) -> torch.Tensor:
-    hardware, mapping, meters = network.hardware, network.mapping, traffic.meters
-    assert hardware is not None
-    assert mapping is not None
-    groups = traffic.matrix.shape[1]
+def _sent(network: Network, traffic: Traffic, signals: Signals) -> torch.Tensor:
+    """Count the events [steps, batch, groups] of each group of senders."""
     first = signals[network.inputs[0].name]
-    counts = first.new_zeros(*first.shape[:2], groups)
+    counts = first.new_zeros(*first.shape[:2], traffic.matrix.shape[1])
     for name, group_of in traffic.senders.items():
         counts = counts.index_add(2, torch.tensor(group_of).to(first.device), signals[name])
     for name, zeros in traffic.zeros.items():
@@ -37,6 +47,14 @@ def _on_cores(network: Network, traffic: Traffic, signals: Signals) -> torch.Ten
         where = torch.tensor(np.stack([entries.row, entries.col])).long()
         saved = torch.sparse_coo_tensor(where, entries.data, zeros.shape, check_invariants=False)
         counts = counts + (saved.to(first) @ signals[name].flatten(0, 1).T).T.reshape(counts.shape)
+    return counts
+
+
+def _on_cores(network: Network, traffic: Traffic, counts: torch.Tensor) -> torch.Tensor:
+    hardware, mapping, meters = network.hardware, network.mapping, traffic.meters
+    assert hardware is not None
+    assert mapping is not None
+    groups = counts.shape[2]
     seen = counts.detach().cpu().numpy().T.round().astype(np.int64)
     seen += traffic.all_active()[:, None, None]
     rows = (traffic.matrix @ seen.reshape(groups, -1)).reshape(-1, *seen.shape[1:])
@@ -55,7 +73,9 @@ def _on_cores(network: Network, traffic: Traffic, signals: Signals) -> torch.Ten
     return slope - slope.detach() + bill.joules()
 
 
-def _without_cores(network: Network, signals: Signals) -> torch.Tensor:
+def _without_cores(
+    network: Network, signals: Signals, lengths: torch.Tensor | None
+) -> torch.Tensor:
     assert network.hardware is not None
     costs, first = network.hardware.energy, signals[network.inputs[0].name]
     prices = {
@@ -64,14 +84,15 @@ def _without_cores(network: Network, signals: Signals) -> torch.Tensor:
         "conv_events": costs.conv_event,
     }
     total = first.new_zeros(())
+    steps = len(first) if lengths is None else float(lengths.double().mean())
     for layer in layers(network):
         if layer.kind in ("input", "host"):
             continue
         longer = layer.program.extra_instructions if layer.program else 0
         update = costs.neuron_update.si + longer * costs.si("instruction")
-        total = total + len(first) * layer.neurons * update
+        total = total + steps * layer.neurons * update
         for counter, source, each in layer.tallies():
             if counter in prices:
                 joules = torch.tensor(each.ravel() * prices[counter].si).to(first)
-                total = total + signals[source].sum(0).mean(0) @ joules
+                total = total + unpadded(signals[source], lengths).sum(0).mean(0) @ joules
     return total
