@@ -146,8 +146,8 @@ def _of_words(outlet: Outlet, words: str) -> Readout:
             f"The readout '{words}' needs an output for each step, but the model reduces its "
             "steps itself. Return the steps from forward."
         )
-    if outlet.is_read_out:  # the model has chosen, and a first spike's sign is its own too
-        over = None
+    if outlet.is_read_out or (over == "first-spike" and own.least_wins):
+        over = None  # the model has done it
     elif (over == "max" or "voltage" in asked) and outlet.is_spikes:
         raise NeurosarError(
             f"The readout '{words}' needs voltages, but the output is spikes. Return the voltage "
@@ -188,7 +188,10 @@ def _population(asked: dict[str, Any], outputs: int) -> int:
         return 0
     size = asked.get("size") or outputs // max(count, 1)
     if count < 1 or outputs % count or asked.get("classes", outputs // size) * size != outputs:
-        raise NeurosarError(f"The {outputs} outputs cannot be divided into such populations.")
+        raise NeurosarError(
+            f"The {outputs} outputs cannot be divided into {count} equal populations, or into ones "
+            "of that size. Say which there are, as in readout='population classes=5'."
+        )
     return size
 
 

@@ -29,7 +29,7 @@ _KNOWN = {
     **{f"top{k}": Metric(f"top-{k} accuracy", "%") for k in _TOP},
     **{name: Metric(name.upper(), is_error=True) for name in ("rmse", "mae", "mse")},
     "f1": Metric("F1", "%"),
-    "iou": Metric("mean IoU", "%"),
+    "iou": Metric("IoU", "%"),
     "r2": Metric("R2"),
 }
 
@@ -37,6 +37,10 @@ _KNOWN = {
 def metric(name: str) -> Metric:
     """How to show a metric. Of the user's own, only the name is known."""
     return _KNOWN.get(name, Metric(name))
+
+
+def is_built_in(name: str) -> bool:
+    return name in _KNOWN
 
 
 def main_metric(metrics: Mapping[str, float]) -> str | None:
@@ -120,8 +124,6 @@ def check_own_metrics(own: object) -> None:
         raise NeurosarError(
             "metrics takes a dict from a name to a function of the labels and the predictions."
         )
-    if taken := [name for name, _ in pairs if name in _KNOWN]:
-        raise NeurosarError(f"The metric '{taken[0]}' is built in. Give yours another name.")
 
 
 def _own(name: str, function: Callable[..., Any], labels: np.ndarray, answers: np.ndarray) -> float:

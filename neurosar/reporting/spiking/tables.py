@@ -6,6 +6,7 @@ from dataclasses import astuple
 from neurosar.documents.tables import Cell, Table, cell, cells
 from neurosar.errors import some_names
 from neurosar.reporting import tables as shared
+from neurosar.reporting import task_views
 from neurosar.reporting.answers import counted
 from neurosar.reporting.mesh import MeshLoad
 from neurosar.reporting.spiking.figures import SpikingFigures
@@ -22,10 +23,13 @@ def summary(report: SpikingFigures) -> dict[str, Cell]:
     return {
         **shared.summary_of_data(report),
         "steps": cell(report.steps),
+        **dict(zip(("fewest steps", "most steps"), cells(report.length_range or ()), strict=False)),
         "mapping": report.mapping,
         "cores": cell(report.cores),
         "chips": cell(report.chips),
         "accuracy": cell(report.headline_accuracy, "%"),
+        **task_views.leading(report),
+        "readout": (report.readout or "") * report.has_own_readout,
         "deviation over chips": cell(chips.deviation if chips else None, "%"),
         "accuracy of one chip": cell(accuracy.after.accuracy if chips and accuracy else None, "%"),
         "which chip": report.shown_chip or "",
@@ -50,6 +54,7 @@ def tables(report: SpikingFigures) -> list[Table]:
         *_accuracy(report),
         *_energy(report),
         _activity(report),
+        _per_step(report),
         _programs(report),
         _host(report),
         *(_mesh(report.mesh) if report.mesh else ()),
@@ -68,6 +73,7 @@ def _spreads(key: str, title: str, spreads: dict[str, Spread | None], unit: str)
 def _accuracy(report: SpikingFigures) -> Iterator[Table]:
     after = f"on {report.shown_chip}" if report.shown_chip else "after conversion"
     yield from shared.accuracy_table(report, "before conversion", after)
+    yield from task_views.task_tables(report, after)
     if chips := report.mismatch:
         spreads = {"accuracy": chips.accuracy, "same answers": chips.agreement}
         yield _spreads("mismatch", f"Over {chips.chips:,} mismatched chips", spreads, "%")
@@ -115,6 +121,20 @@ def _activity(report: SpikingFigures) -> Table:
         for layer in report.layers
     ]
     return Table("activity", "Activity in one inference", header, rows)
+
+
+def _per_step(report: SpikingFigures) -> Table:
+    figures = (
+        ("spikes", report.spikes_per_step, ""),
+        ("dynamic energy", report.energy_per_step, "J"),
+        ("time", report.time_per_step, "s"),
+    )
+    rows = [[name, *cells(astuple(each)[:-1], unit)] for name, each, unit in figures if each]
+    title = "In one step"
+    if error := report.spikes_per_step.rank_error:
+        title += f", from a sample of the steps: percentiles to within {100 * error:.1f} points"
+    header = ["figure", "mean", "5%", "median", "95%", "99%", "99.9%", "highest"]
+    return Table("percentiles", title, header, rows)
 
 
 def _programs(report: SpikingFigures) -> Table:
