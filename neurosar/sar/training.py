@@ -1,37 +1,43 @@
-"""`neurosar.train`, which makes a checkpoint from a file of labelled images."""
+"""`neurosar.train`, which makes a checkpoint from a model and labelled data."""
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field
 from torch import nn
 
-from neurosar.data.matching import check_preprocessing
-from neurosar.errors import BadFileError, NeurosarError
+from neurosar.data.events import check_step_time
+from neurosar.data.gathering import Reading
+from neurosar.errors import BadFileError, NeurosarError, whole_number
 from neurosar.findings import warns_of_findings
 from neurosar.models.catalogue import fetch, spelt
 from neurosar.models.checkpoint import load_checkpoint
 from neurosar.models.model_code import build_model
 from neurosar.models.trained import Description, built_in, description_of
+from neurosar.network.readout_choice import Asked, check_readout
+from neurosar.runs.task_metrics import OwnMetrics, check_own_metrics
+from neurosar.sar.augmenting import Augment
 from neurosar.sar.catalogue import DEFAULT_PRESET, PRESETS
-from neurosar.sar.dataset import Ships, open_ships
-from neurosar.sar.overlap import as_record, marks_in, marks_of, require_apart
 from neurosar.sar.presets import Preset
+from neurosar.sar.training_data import AnyData, ShipData, are_ships
 from neurosar.support.overwriting import made_from
 from neurosar.targets import Hardware
 from neurosar.targets.reading import validated
 from neurosar.training.chip.hook import ForChip, for_chip
-from neurosar.training.forward import is_spiking
+from neurosar.training.epoch import Epoch
 from neurosar.training.hooks import Hook
-from neurosar.training.loop import Epoch, find_device, fit
+from neurosar.training.loop import find_device, fit
 from neurosar.training.methods import LOSSES
+from neurosar.training.reading import with_labels
 from neurosar.training.result import Training
 from neurosar.training.resuming import claimed
 from neurosar.training.seeding import seeded
 from neurosar.training.settings import Settings, plain
+from neurosar.training.task import Task
 
 _DILATED = "Its kernels are dilated, as Split_Composite is published. It is not the plain {}."
 
@@ -46,16 +52,22 @@ class _KeptSettings(BaseModel):
 
 @warns_of_findings
 def train(
-    data: str | Path,
+    data: object,
     output: str | Path | None = None,
     *,
+    labels: object = None,
+    batch_first: bool | None = None,
+    step_time: float | None = None,
+    input_shape: Sequence[int] | None = None,
+    readout: Asked = None,
+    metrics: OwnMetrics | None = None,
     preset: str | Preset | None = None,
     model: str | nn.Module | None = None,
     arguments: Mapping[str, Any] | None = None,
     weights: str | Path | None = None,
     weights_key: str | None = None,
     model_output: int | str | None = None,
-    test: str | Path | None = None,
+    test: object = None,
     target: str | Path | Hardware | None = None,
     weight_bits: int | None = None,
     energy_weight: float | None = None,
@@ -67,25 +79,34 @@ def train(
     on_epoch: Callable[[Epoch], None] | None = None,
     **settings: object,
 ) -> Training:
-    """Train a classifier on labelled images, and write a checkpoint that `convert` takes.
+    """Train a model on labelled data, and write a checkpoint that `convert` takes.
 
-    Whole vessels are held out for validation, and the weights of the best epoch on them are kept.
+    Some samples are held out for validation, whole vessels if a file names them, and the weights of
+    the best epoch on them are kept. Padding takes no part in the loss, the metrics or the energy.
 
     Args:
-        data: A file from `neurosar.prepare`, or an .npz or HDF5 file with `images` and `labels`,
-            and optionally `classes` and `vessel`. Without `classes`, each label that occurs is a
-            class. Without `vessel`, each image counts as a vessel of its own.
+        data: Anything that `simulate` takes, with labels, or a pair of samples and labels. A data
+            set or a loader is read again in each epoch, so its augmentation is drawn afresh. A file
+            of `images` and `labels` may also have `classes` and `vessel`.
         output: The checkpoint to write. Without it nothing is written.
+        labels: The classes or the targets of `data`, if that is an array or a list.
+        batch_first: Whether an array is [batch, steps, ...], if its labels do not show that.
+        step_time: The seconds that a step stands for, by which events are binned.
+        input_shape: The shape of one step of one sample, if the model does not take the data's own.
+        readout: What the output means, as for `convert`. The loss and the metrics follow it. By
+            default it is the model's own, and gives a class unless the labels cannot be.
+        metrics: Further metrics, as a dict from a name to a function of labels and predictions.
         preset: A model with its settings: "paper", "compact", "split-composite" or a `Preset`. The
             default is "paper", unless `model` or `weights` gives a model.
         model: The name of a built-in model, "FILE.py:CLASS", whose code is run, or a module, which
             is trained in place.
         arguments: The keywords for the constructor of a model that is given by name.
         weights: A checkpoint to start from. One that `train` wrote also brings its built-in model
-            and, without `preset`, its steps, input kind, loss and validation split.
+            and, without `preset`, its steps, input kind, loss and validation split. Its readout and
+            step time hold unless others are given.
         weights_key: Which state dict to take, if several in `weights` fit the model.
-        model_output: The index or key of the classes among the things that `forward` returns.
-        test: A file to score the result on, in place of the test part of `data`. Its classes are
+        model_output: The index or key of the output among the things that `forward` returns.
+        test: Data to score the result on, in place of the test part of `data`. Its classes are
             matched by name.
         target: A built-in chip or a hardware file, to train on its weight levels. For fresh
             weights, the first half of the epochs passes before the levels are set.
@@ -98,7 +119,7 @@ def train(
         progress: A function that is called with the samples done and the samples in all.
         on_epoch: A function that is called with the figures of each `Epoch`.
         **settings: Fields of `Settings`, such as `epochs`, `steps`, `learning_rate` and `seed`.
-            They override the preset's.
+            They override the preset's. `validation` can also be data of its own.
 
     Returns:
         The trained model with its curves and scores. Print it for a summary.
@@ -121,6 +142,12 @@ def train(
         raise NeurosarError(f"train has no option '{min(unknown)}'. See docs/train.md.")
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     find_device(device)
+    check_step_time(step_time)
+    check_readout(readout)
+    check_own_metrics(metrics)
+    held = None if isinstance(given.get("validation", 0), Real) else given.pop("validation")
+    if isinstance(by := given.get("best_by"), str) and by in (metrics or ()):
+        given["best_by"] = f"+{by}"
     is_fresh = weights is None and not isinstance(model, nn.Module)
     hooks = [*hooks, *for_chip(target, is_fresh, weight_bits, energy_weight, mismatch)]
     if sum(isinstance(hook, ForChip) for hook in hooks) > 1:
@@ -128,26 +155,28 @@ def train(
             "A run trains for one chip, and target makes a ForChip hook too. Give one ForChip, "
             "or target."
         )
-    inputs = data, test, weights, model, target
-    ships = open_ships(data)
-    shape = ships.images.shape[1:]
+    inputs = data, test, held, weights, model, target
     start = None if weights is None else description_of(weights)
     if start:
-        ships = _numbered_for(start, ships, weights)
         if model is None and start.model is None:
             raise NeurosarError(f"{weights} holds a model of your own. Name it with --model.")
         model = start.model if model is None else model
-    tested, leaky = ships.test if test is None else _held_out(ships, test), ships.leaky and not test
-    seen, seen_before = marks_of(ships.train), marks_in(start.training if start else {})
-    if test is not None:
-        require_apart(seen, tested, test)
-    if not leaky:
-        require_apart(seen_before, tested, test or data, weights)
-    if not ships.leaky:  # two vessels can share an image, which must not bar the file's own split
-        seen -= marks_of(ships.test)
+        readout = start.asked_readout() if readout is None else readout
+    source: ShipData | AnyData
+    is_in_files = labels is None and held is None and isinstance(test, str | Path | None)
+    if is_in_files and input_shape is None and are_ships(data, readout):
+        source = ShipData(data, test, start, weights)
+    else:
+        reading = Reading(
+            step_time=step_time, batch_first=batch_first, usual_step_time=start and start.step_time
+        )
+        sides = input_shape or (start and start.input_shape) or ()
+        shape = tuple(whole_number("input_shape", side, 1) for side in sides) or None
+        source = AnyData(with_labels(data, labels, batch_first), held, test, reading, shape)
 
     recipe = _preset(preset, model, start)
-    chosen = replace(recipe.settings, **given)
+    own_batches = getattr(data, "batch_size", None)
+    chosen = replace(recipe.settings, **({"batch_size": own_batches} if own_batches else {}) | given)
     model = recipe.model if model is None else model
     name = spelt(model) if isinstance(model, str) and ":" not in model else None
     own_name = model.rpartition(":")[2] if isinstance(model, str) else type(model).__name__
@@ -158,54 +187,62 @@ def train(
         options = {**(recipe.arguments if is_presets else {}), **(arguments or {})}
     with seeded(chosen.seed):
         if name:
-            model = built_in(name, len(ships.classes), shape, options)
+            model = built_in(name, len(source.classes), source.shape, options)
         elif isinstance(model, str):
             model = build_model(model, options)
         elif arguments:
             raise NeurosarError("arguments go with a model's name, not with a module.")
     if weights is not None:
         load_checkpoint(model, weights, weights_key)
-    if not is_spiking(model):
-        usual: dict[str, Any] = {"loss": "cross-entropy", "input_kind": "values", "steps": 1}
-        chosen = replace(chosen, **usual | given)
     if model_output is None:
         model_output = start.output if start else 0
-    replaced = {type(hook) for hook in hooks}
+    with seeded(chosen.seed):
+        suited = source.suited(model.cpu(), chosen, set(given), model_output, readout)
+    task, training = Task(suited.forward, suited.readout, metrics), suited.training
+    chosen = task.suited(suited.settings, set(given))
+    replaced = {type(hook) for hook in hooks} | ({Augment} if training.images is None else set())
     hooks = [*(copy.deepcopy(h) for h in recipe.hooks if type(h) not in replaced), *hooks]
 
-    training, validation = _split(ships.train, chosen)
-    record = {"settings": plain(chosen), "hooks": plain(hooks), "data": Path(data).name}
-
+    record = {"settings": plain(chosen), "hooks": plain(hooks), "data": source.name}
+    record |= {"leaky": source.leaky, "samples": training.arrays[0].shape[0]}
     description = Description(
         model=name,
         own_model=None if name else own_name,
         arguments=plain(options),
         steps=chosen.steps,
-        input_shape=list(shape),
+        input_shape=list(suited.forward.shape),
         input_kind=chosen.input_kind,  # type: ignore[arg-type]
         output=model_output,
-        classes=list(ships.classes),
-        preprocessing=ships.preprocessing,
-        training={**record, "leaky": leaky, "samples": len(training), "synthetic": ships.synthetic},
+        classes=task.class_names(training),
+        readout=plain(task.readout.to_content()) if task.readout.is_function else task.readout.words,
+        step_time=training.step_time or step_time or (start and start.step_time),
+        preprocessing=training.preprocessing,
+        training={**record, "synthetic": training.synthetic},
     )
-    unlisted = as_record(seen | seen_before)
     with claimed(output, resume, *inputs) as journal:
         fitted = fit(
             model,
             training,
-            validation or None,
+            suited.validation,
             chosen,
             hooks,
-            test=tested or None,
+            task=task,
+            redraw=suited.redraw,
+            test=suited.test,
             device=device,
             output=model_output,
             journal=journal,
             progress=progress,
             on_epoch=on_epoch,
         )
-        if name and options.get("dilated"):
-            fitted = replace(fitted, notes=[*fitted.notes, _DILATED.format(name)])
-        result = Training(**vars(fitted), description=description, unlisted=unlisted)
+        notes = [*suited.notes, *fitted.notes]
+        notes += [_DILATED.format(name)] * bool(name and options.get("dilated"))
+        result = Training(
+            **vars(fitted) | {"notes": notes},
+            description=description,
+            readout=task.readout,
+            unlisted=source.unlisted,
+        )
         made_from(result, *inputs)
         if output is not None and journal is not None:
             result.save(output)
@@ -229,47 +266,3 @@ def _preset(preset: str | Preset | None, model: object, start: Description | Non
         kept |= before.model_dump(exclude_none=True, exclude={"loss"})
         kept |= {"loss": before.loss} if before.loss in [*LOSSES] else {}
     return Preset(model="", settings=Settings(**kept))
-
-
-def _split(part: Ships, settings: Settings) -> tuple[Ships, Ships]:
-    if len(set(part.labels.tolist())) < 2:
-        raise NeurosarError(
-            f"Training needs images of at least two classes, which {part.name} lacks."
-        )
-    training, validation = part.split(settings.validation, settings.validation_seed)
-    if settings.validation and not len(validation):
-        raise NeurosarError(
-            f"{part.name} has too few vessels to hold any out. Train with --validation 0."
-        )
-    return training, validation
-
-
-def _numbered_for(start: Description, ships: Ships, weights: object) -> Ships:
-    """Number the data by the checkpoint's classes. Failing that, it must have as many new ones."""
-    known = ships.among(start.classes)
-    if known is None and len(start.classes) != len(ships.classes):
-        raise NeurosarError(
-            f"{weights} has the classes {', '.join(start.classes)}; the data has "
-            f"{', '.join(ships.classes)}. Give data with those classes, or with as many others."
-        )
-    return known or ships
-
-
-def _held_out(ships: Ships, path: str | Path) -> Ships:
-    """Open a separate test file, which may lack classes or list them in another order."""
-    given = open_ships(path)
-    if (other := given.among(ships.classes)) is None:
-        raise NeurosarError(
-            f"{path} has the classes {given.classes}, and the training data only {ships.classes}. "
-            "Name them alike, and leave out images of other classes."
-        )
-    for what, theirs, ours in (
-        ("image shape", other.images.shape[1:], ships.images.shape[1:]),
-        ("form", *("prepared" if each.preprocessing else "plain" for each in (other, ships))),
-    ):
-        if theirs != ours:
-            raise NeurosarError(
-                f"{path} has the {what} {theirs}, and the training data {ours}. They must agree."
-            )
-    check_preprocessing(ships.preprocessing, other)
-    return other.scored

@@ -1,19 +1,42 @@
-"""One way to call any model: input [steps, batch, ...] to output [steps, batch, classes]."""
+"""One way to call any model: input [steps, batch, ...] to output [steps, batch, values]."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 
-import numpy as np
 import snntorch as snn
 import torch
 from torch import nn
 
-from neurosar.data.dataset import Dataset
-from neurosar.errors import NeurosarError
-from neurosar.importers.pytorch.call import find_call
+from neurosar.errors import NeurosarError, NoNeurons
+from neurosar.importers.pytorch.call import Call, find_call
 from neurosar.models.borrowing import rest_neurons
+from neurosar.network.nodes import Shape
+from neurosar.network.readout import Readout
+from neurosar.network.readout_choice import Outlet
+from neurosar.network.signature import Signature
 from neurosar.training.settings import Settings
 
-Forward = Callable[[torch.Tensor], torch.Tensor]
+_TRIAL_STEPS = 11
+"""A model is followed for so many steps of a long sequence, unless it insists on more."""
+
+
+@dataclass(frozen=True)
+class Forward:
+    """A function that runs a model from rest, with what is known of its input and output."""
+
+    run: Callable[[torch.Tensor], torch.Tensor]
+    shape: Shape
+    """That of one step of one sample of the input."""
+    outlet: Outlet = Outlet(())  # noqa: RUF009
+    """`checked_forward` fills it in where the model was not followed."""
+    fixed_steps: int | None = None
+    """The length that every sequence must have, if the model takes no other."""
+    has_neurons: bool = True
+
+    def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.run(inputs)
 
 
 def is_spiking(model: nn.Module) -> bool:
@@ -21,17 +44,30 @@ def is_spiking(model: nn.Module) -> bool:
 
 
 def forward_of(
-    model: nn.Module, shape: tuple[int, ...], settings: Settings, output: int | str = 0
+    model: nn.Module,
+    shape: Shape,
+    settings: Settings,
+    output: int | str = 0,
+    sequences: bool = False,
 ) -> Forward:
-    if not is_spiking(model):
-        return lambda inputs: model(inputs[0])[None]
+    """Without `sequences`, an input of one step stands for all the steps of the settings."""
+    if not (sequences or is_spiking(model)):
+        return Forward(lambda inputs: model(inputs[0])[None], shape, has_neurons=False)
+    call, fixed_steps = None, None
     # A model that declares the plain form is spared the search.
-    call = None
     if not getattr(model, "takes_sequences", False):
-        call = find_call(model, shape, settings.steps, settings.input_kind, output)
+        find = partial(find_call, model, shape, kind=settings.input_kind, output=output)
+        try:
+            call, fixed_steps = (
+                _of_sequences(find, settings.steps) if sequences else (find(settings.steps), None)
+            )
+        except NoNeurons:
+            if is_spiking(model):
+                raise
+            return Forward(partial(_frame_by_frame, model), shape, has_neurons=False)
 
-    def forward(inputs: torch.Tensor) -> torch.Tensor:
-        inputs = inputs.expand(settings.steps, *inputs.shape[1:])
+    def run(inputs: torch.Tensor) -> torch.Tensor:
+        inputs = inputs if sequences else inputs.expand(settings.steps, *inputs.shape[1:])
         try:
             rest_neurons(model)
             if call:
@@ -40,42 +76,65 @@ def forward_of(
         finally:
             rest_neurons(model)  # or they would keep the whole batch alive
 
-    return forward
+    return Forward(run, shape, call.outlet if call else Outlet(()), fixed_steps)
+
+
+def _of_sequences(find: Callable[[int], Call], steps: int) -> tuple[Call, int | None]:
+    """Find how a model takes sequences, and whether only those of all the `steps`."""
+    if steps > _TRIAL_STEPS:
+        with suppress(NeurosarError):
+            if (call := find(_TRIAL_STEPS)).steps_read == _TRIAL_STEPS:
+                return call, None
+    call = find(steps)
+    if call.steps_read != steps:
+        takes = f"reads {call.steps_read} steps" if call.steps_read else "takes a still image"
+        raise NeurosarError(
+            f"The data has sequences of up to {steps:,} steps, but the model {takes}. Let it run "
+            "a step for each of its input's, or cut the data with steps (--steps)."
+        )
+    return call, steps if steps > _TRIAL_STEPS else None
+
+
+def _frame_by_frame(model: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
+    return model(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2])
 
 
 def checked_forward(
-    model: nn.Module, data: Dataset, settings: Settings, output: int | str = 0
+    model: nn.Module,
+    shape: Shape,
+    settings: Settings,
+    output: int | str = 0,
+    sequences: bool = False,
 ) -> Forward:
-    """Try the model on blank images, so that one that does not suit the data fails at once."""
-    name, shape = type(model).__name__, tuple(data.arrays[0].shape[1:])
-    classes = len(data.classes) if data.classes else int(np.asarray(data.labels).max()) + 1
+    """Try the model on blank input, so that one that does not suit the data fails at once."""
+    name = type(model).__name__
     if not any(each.requires_grad for each in model.parameters()):
         raise NeurosarError(f"{name} has no parameters to train.")
-    if not is_spiking(model) and settings.input_kind == "spikes" and settings.steps > 1:
-        raise NeurosarError(
-            f"{name} has no spiking neurons, so it would see only the first of the "
-            f"{settings.steps} steps of spikes. Use --input-kind values."
-        )
-    forward = forward_of(model.eval(), shape, settings, output)
+    if not (sequences or is_spiking(model)) and settings.input_kind == "spikes":  # noqa: SIM102
+        if settings.steps > 1:
+            raise NeurosarError(
+                f"{name} has no spiking neurons, so it would see only the first of the "
+                f"{settings.steps} steps of spikes. Use --input-kind values."
+            )
+    forward = forward_of(model.eval(), shape, settings, output, sequences)
+    steps = forward.fixed_steps or min(settings.steps, _TRIAL_STEPS) if sequences else 1
     try:
         with torch.no_grad():
-            found = forward(torch.zeros(1, 2, *shape))
+            found = forward(torch.zeros(steps, 2, *shape))
+        if found.shape[1:2] != (2,):
+            raise ValueError(f"it gives the shape {list(found.shape[1:])}")
     except Exception as error:  # the user's code
         raise NeurosarError(
-            f"{name} fails on a batch of 2 images of shape {list(shape)}: {error}. It must take "
-            "batches of any size."
+            f"{name} fails on a batch of 2 {'sequences with steps' if sequences else 'images'} of "
+            f"shape {list(shape)}: {error}. It must take batches of any size."
         ) from error
-    if found.shape[1:] != (2, classes):
-        raise NeurosarError(
-            f"The data has {classes} classes, but {name} gives {list(found.shape[2:])} values a "
-            "sample. Check its constructor's arguments (--arg)."
-        )
-    if settings.loss == "rate-mse" and len(found) != settings.steps:
-        raise NeurosarError(
-            f"rate-mse needs the output of every step, which {name} does not return. Use "
-            "--loss cross-entropy."
-        )
-    return forward
+    if forward.outlet.shape:
+        return forward
+    has_steps = len(found) > 1 or (sequences and steps == 1)
+    axes = (*["steps"] * has_steps, "batch", *["value"] * (found.ndim - 2))
+    signature = Signature(result_axes=axes, is_summed=forward.has_neurons and not has_steps)
+    usual = Readout("sum" if forward.has_neurons or has_steps else "last")
+    return replace(forward, outlet=Outlet(tuple(found.shape[2:]) or (1,), signature, usual=usual))
 
 
 def _may_hurry(model: nn.Module) -> bool:

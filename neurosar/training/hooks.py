@@ -1,6 +1,5 @@
 """The places where a training run can be extended."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ import torch
 from torch import nn
 
 from neurosar.data.dataset import Dataset
+from neurosar.training.forward import Forward
 from neurosar.training.settings import Settings
 
 
@@ -19,14 +19,14 @@ class Session:
     Attributes:
         model: The module that is trained.
         forward: A function from encoded input [steps, batch, ...] to the output
-            [steps, batch, classes], which starts the neurons from rest.
+            [steps, batch, values], which starts the neurons from rest.
         settings: The settings of the run.
-        training: The training images with their class numbers.
-        output: Which of the things that the model returns holds the classes.
+        training: The training samples with their labels.
+        output: Which of the things that the model returns is read out.
     """
 
     model: nn.Module
-    forward: Callable[[torch.Tensor], torch.Tensor]
+    forward: Forward
     settings: Settings
     training: Dataset
     output: int | str = 0
@@ -37,16 +37,18 @@ class Batch:
     """A training batch after its forward pass.
 
     Attributes:
-        inputs: The input [steps, batch, ...]. Real values have one step, which stands for all.
-        labels: The class numbers [batch].
-        output: The output [steps, batch, classes]. It has one step if the model returns no more.
+        inputs: The input [steps, batch, ...]. An image's values have one step for all.
+        labels: The class numbers or the targets, [batch, ...] or [batch, steps, ...].
+        output: The output [steps, batch, ...]. It has one step if the model returns no more.
         done: The share of the run that came before this batch, from 0 to 1.
+        lengths: The steps of each sample if any is padded, and otherwise None.
     """
 
     inputs: torch.Tensor
     labels: torch.Tensor
     output: torch.Tensor
     done: float
+    lengths: torch.Tensor | None = None
 
 
 class Hook:
@@ -76,11 +78,15 @@ class Hook:
         """Give a context for the whole run. It may change the model, and must undo that."""
         return nullcontext()
 
+    def padded_steps(self, longest: int) -> int:
+        """Give the steps to which an epoch's sequences are padded. With 0, each batch has its own."""
+        return 0
+
     def before_batch(self, done: float) -> None:
         """Act before a training batch. `done` is the share of the run that is over."""
 
     def augment(self, images: torch.Tensor) -> torch.Tensor:
-        """Change training images, float32 [batch, ...] on the CPU, before they are encoded."""
+        """Change images [batch, ...] or sequences [batch, steps, ...], float32 on the CPU."""
         return images
 
     def penalty(self, batch: Batch) -> torch.Tensor | float:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,57 +11,21 @@ import numpy as np
 import torch
 from torch import nn
 
-from neurosar.data.dataset import Dataset, as_array, unit_range
+from neurosar.data.dataset import Dataset
 from neurosar.errors import NeurosarError
-from neurosar.training.evaluation import Evaluation, encode, evaluate
+from neurosar.training.epoch import Epoch
+from neurosar.training.evaluation import Evaluation, evaluate
 from neurosar.training.forward import checked_forward
 from neurosar.training.hooks import Batch, Hook, Session
 from neurosar.training.memory import reusing_memory
 from neurosar.training.methods import class_weights
 from neurosar.training.resuming import Journal
+from neurosar.training.samples import Batches
 from neurosar.training.seeding import seed_of, seeded
 from neurosar.training.settings import Settings
+from neurosar.training.task import Answers, Task, joined
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Epoch:
-    """The figures of one epoch, which are a point of the training curves.
-
-    Attributes:
-        epoch: Its number, from 1.
-        loss: The mean loss of its training batches, without `penalty`.
-        penalty: The mean of the terms that hooks added to the loss.
-        accuracy: The share of its training samples that were recognised.
-        validation_loss: The loss on the held-out samples, or None if there are none.
-        validation_accuracy: The accuracy on them.
-        validation_macro_f1: The mean of the classes' F1 scores on them.
-    """
-
-    epoch: int
-    loss: float
-    penalty: float
-    accuracy: float
-    validation_loss: float | None = None
-    validation_accuracy: float | None = None
-    validation_macro_f1: float | None = None
-
-    def __str__(self) -> str:
-        line = f"Epoch {self.epoch}: loss {self.loss:.4f}, accuracy {self.accuracy:.1%}"
-        if self.validation_loss is not None:
-            line += (
-                f"; validation loss {self.validation_loss:.4f}, accuracy "
-                f"{self.validation_accuracy:.1%}, macro F1 {self.validation_macro_f1:.1%}"
-            )
-        return line
-
-    def merit(self, best_by: str) -> tuple[float, ...]:
-        """Rank the epoch, where larger is better. The validation loss breaks ties."""
-        if self.validation_loss is None or best_by == "last":
-            return (self.epoch,)
-        first = {"accuracy": self.validation_accuracy, "macro-f1": self.validation_macro_f1}
-        return (first.get(best_by) or 0.0, -self.validation_loss)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +49,8 @@ def fit(
     settings: Settings,
     hooks: Sequence[Hook] = (),
     *,
+    task: Task | None = None,
+    redraw: Callable[[int], Dataset] | None = None,
     test: Dataset | None = None,
     device: str = "cpu",
     output: int | str = 0,
@@ -92,24 +58,29 @@ def fit(
     progress: Callable[[int, int], None] | None = None,
     on_epoch: Callable[[Epoch], None] | None = None,
 ) -> Fitted:
-    """Train `model` in place on images with class numbers.
+    """Train `model` in place on samples whose labels suit the task, by default class numbers.
 
-    `output` says which of the things that forward returns holds the classes. `journal` is a file
-    that keeps the state after each epoch. If it exists, the run goes on from it.
+    `output` says which of the things that forward returns is read out. `redraw` gives an epoch's
+    training data for a seed. `journal` is a file that keeps the state after each epoch. If it
+    exists, the run goes on from it.
     """
     place = find_device(device)
     with seeded(settings.seed, place), reusing_memory():
-        forward = checked_forward(model.cpu(), training, settings, output)
-        log = journal and Journal(journal, model, (training, validation), settings, hooks, output)
-        session = Session(model.to(place), forward, settings, training, output)
+        if task is None:
+            forward = checked_forward(model.cpu(), training.arrays[0].shape[1:], settings, output)
+            task = Task(forward, forward.outlet.usual)
+        parts = training, validation
+        log = journal and Journal(journal, model, parts, settings, hooks, output, task)
+        session = Session(model.to(place), task.forward, settings, training, output)
         with _entered([hook.running(session) for hook in hooks]):
-            loop = _Loop(session, validation, hooks, place, progress)
+            loop = _Loop(session, task, validation, hooks, place, progress)
             if log and (state := log.read()):
                 loop.load_state_dict(state)
             resumed_after = len(loop.history)
             _log.info("Training epochs %d to %d on %s", resumed_after + 1, settings.epochs, place)
             while len(loop.history) < settings.epochs:
-                loop.run_epoch()
+                number = len(loop.history) + 1
+                loop.run_epoch(redraw(seed_of(settings.seed, 0, number)) if redraw else training)
                 if log:
                     log.write(loop.state_dict())
                 if on_epoch:
@@ -122,7 +93,7 @@ def fit(
             hook.finalise(model.eval())
         model.eval()
         validated, tested = (
-            evaluate(forward, data, settings, place) if data else None
+            evaluate(task, loop.batches(data), place) if data else None
             for data in (validation, test)
         )
     model.cpu().zero_grad()
@@ -154,16 +125,19 @@ class _Loop:
     def __init__(
         self,
         session: Session,
+        task: Task,
         validation: Dataset | None,
         hooks: Sequence[Hook],
         device: torch.device,
         progress: Callable[[int, int], None] | None,
     ) -> None:
-        self.model, self.forward, self.settings = session.model, session.forward, session.settings
-        self.training, self.validation = session.training, validation
-        self.hooks, self.device, self.progress = hooks, device, progress
-        self.labels = torch.as_tensor(self.training.labels)
-        self.weights = class_weights(self.labels) if self.settings.class_weights else None
+        self.model, self.task, self.settings = session.model, task, session.settings
+        self.validation, self.hooks, self.device, self.progress = validation, hooks, device, progress
+        self.weights = None
+        if self.settings.class_weights:
+            labels = torch.as_tensor(session.training.labels)
+            classes = task.readout.classes(task.forward.outlet.shape) or 0
+            self.weights = class_weights(labels, classes).to(device)
         self.optimiser = self.settings.method("optimiser")(
             [each for each in self.model.parameters() if each.requires_grad],
             lr=self.settings.learning_rate,
@@ -172,7 +146,7 @@ class _Loop:
         self.rates = [group["lr"] for group in self.optimiser.param_groups]
         self.history: list[Epoch] = []
         self.best_weights: dict[str, torch.Tensor] = {}
-        self.per_epoch = len(self.labels) + (validation.arrays[0].shape[0] if validation else 0)
+        self.per_epoch = sum(x.arrays[0].shape[0] for x in (session.training, validation) if x)
         self.seen = 0
 
     @property
@@ -181,52 +155,82 @@ class _Loop:
         epochs = self.history[int(warm_up * self.settings.epochs) :] or self.history[-1:]
         return max(epochs, key=lambda epoch: epoch.merit(self.settings.best_by))
 
-    def run_epoch(self) -> None:
+    def batches(self, data: Dataset, padded_to: int = 0) -> Batches:
+        forward, has_step_labels = self.task.forward, self.task.readout.is_per_step
+        padded_to = max(padded_to, forward.fixed_steps or 0)
+        is_padded = data.lengths is not None or data.arrays[0].shape[1] < padded_to
+        if padded_to and data.images is None and is_padded and not self.task.keeps_steps:
+            raise NeurosarError(
+                f"The model has to run {padded_to:,} steps in each pass here, and reduces them "
+                "itself, so padding would count. Return the steps from forward, or give all "
+                "samples one length with steps (--steps)."
+            )
+        return Batches(data, self.settings, forward.shape, has_step_labels, padded_to)
+
+    def run_epoch(self, data: Dataset) -> None:
         settings, number = self.settings, len(self.history) + 1
         self.seen = (number - 1) * self.per_epoch
+        longest = data.arrays[0].shape[1] if data.images is None else 0
+        training = self.batches(data, max((x.padded_steps(longest) for x in self.hooks), default=0))
         torch.manual_seed(seed_of(settings.seed, number, 0))
-        batches = list(torch.randperm(len(self.labels)).split(settings.batch_size))
+        batches = list(torch.randperm(len(training)).split(settings.batch_size))
         if len(batches[-1]) == 1 < settings.batch_size:  # BatchNorm1d cannot train on one sample
             batches[-2:] = [torch.cat(batches[-2:])]
         self.model.train()
-        totals = np.zeros(3)
+        totals, answers = np.zeros(3), []
         for index, rows in enumerate(batches):
             done = (number - 1 + index / len(batches)) / settings.epochs
-            totals += self._step(rows, seed_of(settings.seed, number, index + 1), done)
+            seed = seed_of(settings.seed, number, index + 1)
+            sums, answered = self._step(training, rows.numpy(), seed, done)
+            totals += sums
+            answers.append(answered)
             self._advance(len(rows))
         # Neurons that get NaN stay silent, so the loss need not show it.
         for name, parameter in self.model.named_parameters():
             self._require_finite(f"'{name}'", parameter)
         self.model.eval()
         with _entered([hook.validating() for hook in self.hooks]):
-            figures = (totals / len(self.labels)).tolist()
-            if self.validation:
-                found = evaluate(
-                    self.forward, self.validation, settings, self.device, self._advance
-                )
-                figures += [found.loss, found.accuracy, found.macro.f1]
-            self.history.append(Epoch(number, *figures))
+            figures = float(totals[0] / totals[2]), float(totals[1] / len(training))
+            self.history.append(self._scored(number, *figures, joined(answers)))
             if self.best.epoch == number:
                 self.best_weights = {
                     name: tensor.to("cpu", copy=True)
                     for name, tensor in self.model.state_dict().items()
                 }
 
-    def _step(self, rows: torch.Tensor, seed: int, done: float) -> list[float]:
-        """Train on a batch, and give its sums of loss, penalty and right answers."""
+    def _scored(self, number: int, loss: float, penalty: float, answers: Answers) -> Epoch:
+        task, by = self.task, self.settings.best_by
+        metrics = task.metrics(answers)
+        epoch = Epoch(number, loss, penalty, metrics.get("accuracy"), metrics=task.followed(metrics, by))
+        if not self.validation:
+            return epoch
+        found = evaluate(task, self.batches(self.validation), self.device, self._advance)
+        return replace(
+            epoch,
+            validation_loss=found.loss,
+            validation_accuracy=found.metrics.get("accuracy"),
+            validation_macro_f1=found.macro.f1 if found.has_classes else None,
+            validation_metrics=task.followed(found.metrics, by),
+        )
+
+    def _step(
+        self, training: Batches, rows: np.ndarray, seed: int, done: float
+    ) -> tuple[list[float], Answers]:
+        """Train on a batch. Give its sums of loss, penalty and scored labels, and its answers."""
+
+        def prepared(samples: torch.Tensor) -> torch.Tensor:
+            for hook in self.hooks:
+                hook.before_batch(done)
+                samples = hook.augment(samples)
+            return samples
+
         torch.manual_seed(seed)
         for group, rate in zip(self.optimiser.param_groups, self.rates, strict=True):
             group["lr"] = rate * self.settings.method("schedule")(done)
-        images = torch.tensor(unit_range(as_array(self.training.arrays[0][rows.numpy()])))
-        for hook in self.hooks:
-            hook.before_batch(done)
-            images = hook.augment(images)
-        inputs = encode(images.numpy(), self.settings, seed).to(self.device).float()
+        given = training.of(rows, seed, prepared).to(self.device)
         with self._failing_plainly():
-            batch = Batch(inputs, self.labels[rows].to(self.device), self.forward(inputs), done)
-        losses = self.settings.method("loss")(batch.output, batch.labels)
-        if self.weights is not None:
-            losses = losses * self.weights[self.labels[rows]].to(self.device)
+            batch = Batch(given.inputs, given.labels, self.task.output(given), done, given.lengths)
+        losses, count = self.task.losses(self.settings, batch.output, given, self.weights)
         loss = losses.mean()
         penalty = torch.zeros_like(loss) + sum(hook.penalty(batch) for hook in self.hooks)
         self._require_finite("The loss", loss + penalty)
@@ -236,8 +240,8 @@ class _Loop:
         self.optimiser.step()
         for hook in self.hooks:
             hook.after_batch()
-        right = (batch.output.sum(0).argmax(1) == batch.labels).sum()
-        return [loss.item() * len(rows), penalty.item() * len(rows), right.item()]
+        sums = [loss.item() * count, penalty.item() * len(rows), count]
+        return sums, self.task.answers(batch.output, given)
 
     @contextmanager
     def _failing_plainly(self) -> Iterator[None]:
@@ -253,14 +257,15 @@ class _Loop:
     def _require_finite(self, what: str, values: torch.Tensor) -> None:
         if not values.isfinite().all():
             raise NeurosarError(
-                f"{what} is NaN or infinite in epoch {len(self.history) + 1}. Check the images, "
+                f"{what} is NaN or infinite in epoch {len(self.history) + 1}. Check the data, "
                 f"or lower the learning rate from {self.settings.learning_rate:g}."
             )
 
     def _advance(self, samples: int) -> None:
         self.seen += samples
         if self.progress:
-            self.progress(self.seen, self.settings.epochs * self.per_epoch)
+            total = self.settings.epochs * self.per_epoch
+            self.progress(min(self.seen, total), total)
 
     def state_dict(self) -> dict[str, Any]:
         return {

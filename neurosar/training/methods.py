@@ -9,7 +9,12 @@ from torch import nn
 from neurosar.errors import NeurosarError, how_to_install
 
 Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
-"""A loss takes an output [steps, batch, classes] and labels [batch], and gives [batch] losses."""
+"""A loss takes an output [steps, batch, ...] and labels, and gives [batch] losses or their mean.
+
+The labels are [batch, ...], or [steps, batch, ...] if each step has its own, and a class of -1 is
+not to be scored. The loss never meets padding: it is called once for each length in a batch. A loss
+from `torch.nn` gets the readout's values instead, with a row for each sample, step or pixel.
+"""
 Optimiser = Callable[..., torch.optim.Optimizer]
 """An optimiser is called with the parameters, `lr` and `weight_decay`."""
 Schedule = Callable[[float], float]
@@ -35,6 +40,13 @@ def smoothed_cross_entropy(output: torch.Tensor, labels: torch.Tensor) -> torch.
     return nn.functional.cross_entropy(
         output.mean(0), labels, reduction="none", label_smoothing=0.1
     )
+
+
+def _of_values(distance: Callable[..., torch.Tensor]) -> Loss:
+    def loss(output: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        return distance(output[0], targets, reduction="none").reshape(len(targets), -1).mean(1)
+
+    return loss
 
 
 def cosine(done: float) -> float:
@@ -68,16 +80,24 @@ def ranger(
     return Ranger(parameters, lr=lr, weight_decay=weight_decay, degenerated_to_sgd=True)
 
 
-def class_weights(labels: torch.Tensor) -> torch.Tensor:
+def class_weights(labels: torch.Tensor, classes: int = 0) -> torch.Tensor:
     """Weights that give each class the same share of the loss, and average 1 over the samples."""
-    counts = torch.bincount(labels)
+    labels = labels[labels >= 0]
+    counts = torch.bincount(labels, minlength=classes)
     return len(labels) / (counts.count_nonzero() * counts.clamp(min=1))
 
 
+OF_VALUES: dict[str, Loss] = {
+    "mse": _of_values(nn.functional.mse_loss),
+    "l1": _of_values(nn.functional.l1_loss),
+    "huber": _of_values(nn.functional.huber_loss),
+}
+"""The losses of a regression."""
 LOSSES: dict[str, Loss] = {
     "rate-mse": rate_mse,
     "cross-entropy": cross_entropy,
     "smoothed": smoothed_cross_entropy,
+    **OF_VALUES,
 }
 OPTIMISERS: dict[str, Optimiser] = {
     "adam": torch.optim.Adam,

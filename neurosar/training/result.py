@@ -4,11 +4,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from neurosar.findings import LEAKY, Finding
+from neurosar.findings import LEAKY, Finding, findings_in
 from neurosar.models.trained import Description
+from neurosar.network.readout import Readout
+from neurosar.runs.task_metrics import metric
 from neurosar.support.overwriting import check_output
 from neurosar.support.text import bullets, paragraphs, table
 from neurosar.training.curves import save_curves
+from neurosar.training.epoch import shown
 from neurosar.training.evaluation import Evaluation
 from neurosar.training.loop import Fitted
 from neurosar.training.model_file import save_model
@@ -26,7 +29,8 @@ class Training(Fitted):
         validation: The scores on the held-out samples, or None if there were none.
         test: The scores on the test data, or None if there was none.
         resumed_after: The number of epochs that an earlier run had finished.
-        notes: What the hooks have to say about the run.
+        notes: What the data and the hooks have to say about the run.
+        readout: What the output was trained to mean. `convert` takes it as its `readout`.
         description: What the checkpoint says about its model.
         unlisted: What the checkpoint's record of the training holds beyond `as_json`.
 
@@ -40,6 +44,7 @@ class Training(Fitted):
     """
 
     description: Description
+    readout: Readout = field(default_factory=Readout)
     unlisted: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -55,7 +60,7 @@ class Training(Fitted):
     @property
     def findings(self) -> tuple[Finding, ...]:
         """The reasons to doubt the scores."""
-        return (LEAKY,) if self.description.training["leaky"] else ()
+        return findings_in([*self.notes, *[LEAKY] * self.description.training["leaky"]])
 
     @property
     def _scored(self) -> dict[str, Evaluation]:
@@ -70,6 +75,8 @@ class Training(Fitted):
             "arguments": self.description.arguments,
             "parameters": self.parameters,
             "classes": self.classes,
+            "readout": str(self.readout),
+            "step_time": self.description.step_time,
             "best_epoch": self.best_epoch,
             "validation": None,
             "test": None,
@@ -85,7 +92,7 @@ class Training(Fitted):
         save_model(self.model, described, Path(path))
 
     def save_curves(self, path: str | Path) -> None:
-        """Write the loss and accuracy over the epochs as .png, .svg, .pdf or .csv."""
+        """Write the loss and the metrics over the epochs as .png, .svg, .pdf or .csv."""
         check_output(path, self)
         save_curves(self.history, self.best_epoch, Path(path))
 
@@ -94,16 +101,46 @@ class Training(Fitted):
 
     def __str__(self) -> str:
         facts = self.as_json()
-        by = self.settings.best_by
+        by = self.settings.best_by.lstrip("+-")
         why = f"the best by validation {by}" if self.validation and by != "last" else "the last"
         heading = (
             f"Trained {facts['model']} ({self.parameters:,} parameters) on {facts['samples']:,} "
             f"{'synthetic ' * facts['synthetic']}samples of {facts['data']}.\n"
             f"Kept epoch {self.best_epoch} of {len(self.history)}, {why}."
         )
-        scores, recalls, notes = [], [], list(self.notes)
+        heading += f" Its readout gives {self.readout.described()}." * bool(self.readout.words)
+        notes = list(self.notes)
+        if not self._scored:
+            return paragraphs(
+                heading, "Nothing was held out, so there are no scores.", bullets(notes)
+            )
         for name, found in self._scored.items():
-            first = [f"{name} ({len(found.labels):,})", *_percent(found.accuracy)]
+            if found.has_classes and found.accuracy <= found.majority_baseline:
+                notes.append(f"On the {name} data it does not beat the majority baseline.")
+            if not found.has_classes and found.metrics.get("r2", 1) <= 0:
+                notes.append(f"On the {name} data it does not beat the targets' mean.")
+        notes += [LEAKY] * facts["leaky"]
+        if not self.test:
+            notes.append("Validation scores flatter the epoch that they chose. Give --test too.")
+        return paragraphs(heading, *self._of_metrics(), *self._of_classes(), bullets(notes))
+
+    def _of_metrics(self) -> list[str]:
+        first = next(iter(self._scored.values()))
+        if not (names := list(self.history[-1].metrics if first.has_classes else first.metrics)):
+            return []
+        rows = [
+            [f"{part} ({found.samples:,})"]
+            + [shown(x, found.metrics[x]) if x in found.metrics else "" for x in names]
+            for part, found in self._scored.items()
+        ]
+        return [table(["Samples", *(metric(name).heading for name in names)], rows)]
+
+    def _of_classes(self) -> list[str]:
+        if self.readout.task == "regression":
+            return []
+        scores, recalls = [], []
+        for name, found in self._scored.items():
+            first = [f"{name} ({found.samples:,})", *_percent(found.accuracy)]
             first += _percent(found.majority_baseline)
             for start, average, each in (
                 (first, "weighted", found.weighted),
@@ -112,18 +149,9 @@ class Training(Fitted):
                 scores.append([*start, average, *_percent(each.precision, each.recall, each.f1)])
             confusion = found.confusion(len(self.classes))
             recalls.append([f"{row[i]:,} of {row.sum():,}" for i, row in enumerate(confusion)])
-            if found.accuracy <= found.majority_baseline:
-                notes.append(f"On the {name} data it does not beat the majority baseline.")
-        if not scores:
-            return paragraphs(
-                heading, "Nothing was held out, so there are no scores.", bullets(notes)
-            )
-        notes += self.findings
-        if not self.test:
-            notes.append("Validation scores flatter the epoch that they chose. Give --test too.")
         header = ["Samples", "accuracy", "majority", "average", "precision", "recall", "F1"]
         by_class = table(["Recognised", *self._scored], zip(self.classes, *recalls, strict=True))
-        return paragraphs(heading, table(header, scores), by_class, bullets(notes))
+        return [table(header, scores), by_class]
 
 
 def _percent(*shares: float) -> list[str]:

@@ -11,12 +11,15 @@ from filelock import FileLock, Timeout
 from torch import nn
 
 from neurosar.data.dataset import Dataset, as_array, slices
+from neurosar.data.kept import Kept
 from neurosar.errors import BadFileError, NeurosarError
 from neurosar.models.checkpoint import read_checkpoint
 from neurosar.support.overwriting import check_output
 from neurosar.training.hooks import Hook
 from neurosar.training.model_file import write_torch
+from neurosar.training.reading import content_digest
 from neurosar.training.settings import Settings, plain
+from neurosar.training.task import Task
 
 VERSION = 1
 
@@ -65,6 +68,7 @@ class Journal:
         settings: Settings,
         hooks: Sequence[Hook],
         output: int | str,
+        task: Task,
     ) -> None:
         self.path = path
         parts = [part for part in data if part]
@@ -74,7 +78,9 @@ class Journal:
             "model": hashlib.sha256(f"{model}{_options(model)}".encode()).hexdigest(),
             "model output": output,
             "starting weights": _digest(map(as_array, model.state_dict().values())),
-            "images": [_digest(slices(part.arrays[0], 256)) for part in parts],
+            "images": list(map(_of_samples, parts)),
+            "readout": task.readout.words or None,
+            "metrics": list(task.own_metrics or ()) or None,
             "labels": _digest(part.labels for part in parts),
         }
 
@@ -106,6 +112,11 @@ def _options(model: nn.Module) -> list[tuple[str, object]]:
         for name, value in vars(module).items()
         if isinstance(value, str | int | float) and name != "training"
     ]
+
+
+def _of_samples(data: Dataset) -> str:
+    [array] = data.arrays
+    return content_digest(data) if isinstance(array, Kept) else _digest(slices(array, 256))
 
 
 def _digest(arrays: Iterable[object]) -> str:

@@ -9,6 +9,7 @@ from neurosar.data.dataset import check_seed
 from neurosar.errors import NeurosarError, whole_number
 from neurosar.models.catalogue import choose, spelt
 from neurosar.network.validate import check_steps
+from neurosar.runs.task_metrics import BUILT_IN
 from neurosar.training.methods import LOSSES, OPTIMISERS, SCHEDULES, Loss, Optimiser, Schedule
 
 _NAMED: dict[str, Mapping[str, object]] = {
@@ -16,7 +17,7 @@ _NAMED: dict[str, Mapping[str, object]] = {
     "optimiser": OPTIMISERS,
     "schedule": SCHEDULES,
     "input_kind": dict.fromkeys(["spikes", "values"]),
-    "best_by": dict.fromkeys(["accuracy", "macro-f1", "loss", "last"]),
+    "best_by": dict.fromkeys([*BUILT_IN, "macro-f1", "loss", "last"]),
 }
 
 
@@ -30,10 +31,13 @@ class Settings:
     Attributes:
         epochs: The number of passes through the training data.
         batch_size: The number of samples in a batch.
-        steps: The number of steps in an inference.
-        input_kind: "spikes" for Poisson spikes, or "values" for the pixels in every step.
-        loss: "cross-entropy" of the output's sum over the steps, "smoothed" cross-entropy of its
-            mean, "rate-mse" between its mean and the one-hot label, or a function.
+        steps: The number of steps in an inference. Sequences bring their own, and this cuts or pads
+            those of unequal lengths.
+        input_kind: "spikes" for Poisson spikes, or "values" for the pixels in every step. Events
+            give one spike for each bin that has any, or as values their count.
+        loss: "cross-entropy" of the readout's scores, "smoothed" cross-entropy, "rate-mse" between
+            the rates and the one-hot label, for a regression "mse", "l1" or "huber", or a function.
+            The default follows the readout.
         optimiser: "adam", "adamw", "ranger", "sgd" with momentum 0.9, or a function.
         schedule: "constant", "cosine", "one-cycle", which rises for 30% of the run,
             "warm-up-cosine", which rises for 20%, or a function.
@@ -44,7 +48,9 @@ class Settings:
             epoch. With 0, the last epoch is kept.
         validation_seed: The seed for choosing what is held out. It is apart from `seed`, so that
             runs can be compared and continued on the same split.
-        best_by: "accuracy", "macro-f1", "loss" or "last". The validation loss breaks ties.
+        best_by: A metric such as "accuracy", "macro-f1", "iou", "r2" or "rmse", "loss" or "last".
+            The default follows the readout, and the validation loss breaks ties. One of your own
+            `metrics` is best at its largest, or with a minus before its name at its least.
         seed: The seed for the starting weights, the order of the samples and the spikes.
     """
 
@@ -76,7 +82,8 @@ class Settings:
         if not 0 <= self.validation < 1:
             raise NeurosarError(f"validation is a share from 0 to below 1, not {self.validation}.")
         for name, choices in _NAMED.items():
-            if not callable(value := getattr(self, name)):
+            value = getattr(self, name)
+            if not (callable(value) or (name == "best_by" and str(value).startswith(("+", "-")))):
                 choose(choices, value, name)
                 object.__setattr__(self, name, spelt(value))
 

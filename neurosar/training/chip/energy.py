@@ -10,7 +10,7 @@ from neurosar.network.graph import Network
 from neurosar.network.layers import layers
 from neurosar.runs.cores import COUNTERS, CoreCounts
 from neurosar.training.chip.signals import Signals
-from neurosar.training.losses import unpadded
+from neurosar.training.differentiable import alike, unpadded
 
 
 def energy(
@@ -31,8 +31,8 @@ def energy(
     counts = _sent(network, traffic, signals)
     if lengths is None:
         return _on_cores(network, traffic, counts)
-    alike = [counts[:steps, lengths == steps] for steps in lengths.unique().tolist()]
-    joules = [_on_cores(network, traffic, each) * each.shape[1] for each in alike]
+    groups = [counts[:steps, samples] for steps, samples in alike(lengths)]
+    joules = [_on_cores(network, traffic, each) * each.shape[1] for each in groups]
     return torch.stack(joules).sum() / len(lengths)
 
 

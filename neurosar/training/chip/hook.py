@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -120,6 +120,17 @@ class ForChip(Hook):
     def _study(self) -> Study:
         return Study(self._session, self._hardware, self._bits, self.per_channel)
 
+    def padded_steps(self, longest: int) -> int:
+        """The neurons are followed call by call, so each pass must be as long as the traced one."""
+        if not (self._network or self._neurons):
+            return 0
+        if longest > (settings := self._session.settings).steps:
+            self._session = replace(self._session, settings=replace(settings, steps=longest))
+            self._recorder.calls = self._study().calls
+            if self._neurons:
+                self._neurons.calls = self._recorder.calls
+        return self._session.settings.steps
+
     def before_batch(self, done: float) -> None:
         model = self._session.model
         if self.quantise and not self._on_levels and done >= self._start:
@@ -149,7 +160,7 @@ class ForChip(Hook):
         if self._network is None:
             return 0.0
         inputs = batch.inputs.expand(self._session.settings.steps, *batch.inputs.shape[1:])
-        joules = energy(self._network, inputs, self._recorder.take())
+        joules = energy(self._network, inputs, self._recorder.take(), batch.lengths)
         return self.energy_weight * (joules.clamp(min=1e-18) / 1e-6).log()
 
     def after_batch(self) -> None:

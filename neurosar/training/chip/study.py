@@ -1,5 +1,6 @@
 """A model in training, as converting would see it now."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +11,6 @@ from neurosar.compiler.measuring.activity import measure_activity
 from neurosar.compiler.measuring.calibration import calibration_input
 from neurosar.compiler.measuring.proof import check_driven
 from neurosar.compiler.remapping import MappingPlan
-from neurosar.data.dataset import Dataset
 from neurosar.data.sources import make_feed
 from neurosar.errors import UnsupportedError
 from neurosar.importers.pytorch.calling import styles_of_shapes
@@ -34,8 +34,8 @@ class Study:
         self, session: Session, hardware: Hardware, bits: int, per_channel: bool | None
     ) -> None:
         self.hardware, self.widths = hardware, (bits, per_channel)
-        images, steps = session.training.arrays[0], session.settings.steps
-        styles = styles_of_shapes(tuple(images.shape[1:]), steps, 1, session.settings.input_kind)
+        steps = session.settings.steps
+        styles = styles_of_shapes(session.forward.shape, steps, 1, session.settings.input_kind)
         with torch.random.fork_rng([]):
             trace = first_that_works(session.model, styles, steps, session.output)
             self.imported, self.calls = trace.network, trace.neurons.calls
@@ -49,7 +49,8 @@ class Study:
             self.folded = fold(self.imported)
             check_driven(self.folded, trace)
         check_chip_rules(self.folded, hardware)
-        self.samples = calibration_input(self.folded, make_feed(self.folded, Dataset(images)))
+        unlabelled = replace(session.training, labels=None, classes=None, preprocessing=None)
+        self.samples = calibration_input(self.folded, make_feed(self.folded, unlabelled))
 
     @cached_property
     def _activity(self) -> Activity:
