@@ -28,8 +28,10 @@ if TYPE_CHECKING:
     from neurosar.sar.new_images import read_chips
     from neurosar.sar.preparing.prepare import prepare
     from neurosar.sar.training import train
+    from neurosar.simulator.benchmarking import neurobench
     from neurosar.simulator.operations import effective_operations
     from neurosar.simulator.simulation import simulate
+    from neurosar.simulator.stream import Stream
     from neurosar.sweeps.sweeping import sweep
 
 __all__ = [
@@ -46,6 +48,7 @@ __all__ = [
     "NeurosarWarning",
     "Report",
     "Run",
+    "Stream",
     "UnsupportedError",
     "calibrate",
     "convert",
@@ -53,6 +56,7 @@ __all__ = [
     "export",
     "fpga",
     "load",
+    "neurobench",
     "poisson",
     "prepare",
     "read_chips",
@@ -78,11 +82,13 @@ _HOMES = {
     "Network": "network.graph",
     "Report": "reporting.results",
     "Run": "runs.run",
+    "Stream": "simulator.stream",
     "calibrate": "calibrating.calibration",
     "convert": "compiler.conversion",
     "effective_operations": "simulator.operations",
     "export": "exporters.exporting",
     "load": "loading",
+    "neurobench": "simulator.benchmarking",
     "poisson": "data.poisson",
     "prepare": "sar.preparing.prepare",
     "read_chips": "sar.new_images",
