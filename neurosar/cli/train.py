@@ -6,8 +6,21 @@ from typing import Annotated
 from typer import Context, Option
 
 import neurosar
-from neurosar.cli.common import Arguments, AsJson, Key, passed_on, show, tell, working
-from neurosar.cli.convert import model_arguments
+from neurosar.cli.common import (
+    Arguments,
+    AsJson,
+    Crop,
+    Key,
+    Readout,
+    StepTime,
+    TimeUnit,
+    as_events,
+    passed_on,
+    show,
+    tell,
+    working,
+)
+from neurosar.cli.convert import model_arguments, shape_from
 from neurosar.models.catalogue import MODELS
 from neurosar.sar.catalogue import DEFAULT_PRESET, PRESETS
 from neurosar.support.overwriting import check_output
@@ -20,7 +33,7 @@ Test = Annotated[Path | None, Option(help="Score on this file, not on the data's
 
 def train(
     context: Context,
-    data: Annotated[Path, Option(help="From neurosar data prepare, or an .npz or HDF5 file.")],
+    data: Annotated[Path, Option(help="An .npz or HDF5 file, or a folder or zip of events.")],
     output: Annotated[Path, Option("--output", "-o", help="The checkpoint to write.")],
     preset: Annotated[
         str | None,
@@ -35,12 +48,21 @@ def train(
     model_output: Annotated[
         str | None, Option(help="Which of forward's results to use: index or key.")
     ] = None,
+    readout: Readout = None,
+    step_time: StepTime = None,
+    time_unit: TimeUnit = None,
+    crop: Crop = False,
+    input_shape: Annotated[
+        str | None, Option(help="One step of one sample, such as 2,34,34, if not the data's own.")
+    ] = None,
     test: Test = None,
     epochs: Epochs = None,
     batch_size: Annotated[int | None, Option(help="Samples in a batch.")] = None,
     steps: Annotated[int | None, Option(help="Steps in an inference.")] = None,
     input_kind: Annotated[str | None, Option(help="spikes (Poisson) or values.")] = None,
-    loss: Annotated[str | None, Option(help="rate-mse, cross-entropy or smoothed.")] = None,
+    loss: Annotated[
+        str | None, Option(help="cross-entropy, smoothed or rate-mse; mse, l1 or huber.")
+    ] = None,
     optimiser: Annotated[str | None, Option(help="adam, adamw, ranger or sgd.")] = None,
     schedule: Annotated[
         str | None, Option(help="constant, cosine, one-cycle or warm-up-cosine.")
@@ -54,7 +76,7 @@ def train(
         float | None, Option(help="The share held out, by vessel, to choose the epoch.")
     ] = None,
     validation_seed: Annotated[int | None, Option(help="For the choice of those vessels.")] = None,
-    best_by: Annotated[str | None, Option(help="accuracy, macro-f1, loss or last.")] = None,
+    best_by: Annotated[str | None, Option(help="A metric, loss or last.")] = None,
     seed: Annotated[int | None, Option(help="For the weights, the order and the spikes.")] = None,
     target: Annotated[
         str | None, Option(help="Train on this chip's weight levels, and under its mismatch.")
@@ -71,7 +93,7 @@ def train(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Train a classifier. Options override the preset's settings."""
+    """Train a model. Options override the preset's settings."""
     from neurosar.training.curves import check_curves_path
 
     if curves:
@@ -79,8 +101,10 @@ def train(
         check_output(curves, data, test, weights, model, target)
         if curves.resolve() == output.resolve():
             raise neurosar.NeurosarError(f"{output} cannot hold both the model and the curves.")
-    options = passed_on(context, "arg", "key", "curves")
+    options = passed_on(context, "arg", "key", "curves", "time_unit", "crop")
     options |= {"arguments": model_arguments(arg), "weights_key": key}
+    options["input_shape"] = input_shape and shape_from(input_shape)
+    options["data"], options["test"] = (x and as_events(x, time_unit, crop) for x in (data, test))
     if model_output and model_output.isdecimal():
         options["model_output"] = int(model_output)
     with working("Training") as progress:

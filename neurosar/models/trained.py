@@ -7,15 +7,17 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, PositiveInt, ValidationError
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from neurosar.errors import BadFileError, NeurosarError, NoNeurons
 from neurosar.models.catalogue import BASELINES, MODELS, choose, fetch
 from neurosar.models.checkpoint import read_checkpoint
+from neurosar.network.readout import Readout
 
-VERSION = 1
+VERSION = 2
+"""Version 1 has no readout and no step time."""
 MAX_HEADER_BYTES = 1 << 18
 """The largest description, measured as JSON and without the record of the training."""
 _SPARE_PARAMETERS = 1 << 24
@@ -33,9 +35,20 @@ class Description(BaseModel, frozen=True):
     input_kind: Literal["spikes", "values"] = "spikes"
     output: int | str = 0
     classes: list[str]
+    readout: str | dict[str, Any] = ""
+    """Its words, if it has any, or what is known of a function."""
+    step_time: float | None = Field(None, gt=0, allow_inf_nan=False)
     preprocessing: dict[str, Any] | None
     training: dict[str, Any] = {}
     """The settings, curves and scores, for the record."""
+
+    def asked_readout(self) -> str | Readout | None:
+        if isinstance(self.readout, str):
+            return self.readout or None
+        try:
+            return Readout.from_content(self.readout | {"function": None})
+        except KeyError as error:
+            raise BadFileError(f"The checkpoint's readout lacks {error}. Save it again.") from None
 
 
 def description_of(checkpoint: str | Path | Mapping[str, Any]) -> Description | None:
@@ -47,9 +60,9 @@ def description_of(checkpoint: str | Path | Mapping[str, Any]) -> Description | 
         return None
     header = content["neurosar"]
     _require_plain({key: value for key, value in header.items() if key != "training"}, label)
-    if header.get("version") != VERSION:
+    if header.get("version") not in range(1, VERSION + 1):
         raise BadFileError(
-            f"{label} has format version {header.get('version')}; this release reads version "
+            f"{label} has format version {header.get('version')}; this release reads up to "
             f"{VERSION}. Upgrade neurosar."
         )
     try:

@@ -176,7 +176,9 @@ def train(
 
     recipe = _preset(preset, model, start)
     own_batches = getattr(data, "batch_size", None)
-    chosen = replace(recipe.settings, **({"batch_size": own_batches} if own_batches else {}) | given)
+    chosen = replace(
+        recipe.settings, **({"batch_size": own_batches} if own_batches else {}) | given
+    )
     model = recipe.model if model is None else model
     name = spelt(model) if isinstance(model, str) and ":" not in model else None
     own_name = model.rpartition(":")[2] if isinstance(model, str) else type(model).__name__
@@ -214,7 +216,9 @@ def train(
         input_kind=chosen.input_kind,  # type: ignore[arg-type]
         output=model_output,
         classes=task.class_names(training),
-        readout=plain(task.readout.to_content()) if task.readout.is_function else task.readout.words,
+        readout=plain(task.readout.to_content())
+        if task.readout.is_function
+        else task.readout.words,
         step_time=training.step_time or step_time or (start and start.step_time),
         preprocessing=training.preprocessing,
         training={**record, "synthetic": training.synthetic},

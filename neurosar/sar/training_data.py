@@ -90,7 +90,10 @@ class ShipData:
         forward = checked_forward(model, self.shape, settings, output)
         if not (readout := forward.outlet.readout(named, settings.steps)).population:
             readout = forward.outlet.readout(f"{readout.words} classes={classes}")
-        if not readout.is_decided and math.prod(shape := readout.shape(forward.outlet.shape)) != classes:
+        if (
+            not readout.is_decided
+            and math.prod(shape := readout.shape(forward.outlet.shape)) != classes
+        ):
             raise NeurosarError(
                 f"The data has {classes} classes, but {type(model).__name__} gives {list(shape)} "
                 "values a sample. Check its constructor's arguments (--arg)."

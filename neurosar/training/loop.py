@@ -132,7 +132,12 @@ class _Loop:
         progress: Callable[[int, int], None] | None,
     ) -> None:
         self.model, self.task, self.settings = session.model, task, session.settings
-        self.validation, self.hooks, self.device, self.progress = validation, hooks, device, progress
+        self.validation, self.hooks, self.device, self.progress = (
+            validation,
+            hooks,
+            device,
+            progress,
+        )
         self.weights = None
         if self.settings.class_weights:
             labels = torch.as_tensor(session.training.labels)
@@ -201,7 +206,9 @@ class _Loop:
     def _scored(self, number: int, loss: float, penalty: float, answers: Answers) -> Epoch:
         task, by = self.task, self.settings.best_by
         metrics = task.metrics(answers)
-        epoch = Epoch(number, loss, penalty, metrics.get("accuracy"), metrics=task.followed(metrics, by))
+        epoch = Epoch(
+            number, loss, penalty, metrics.get("accuracy"), metrics=task.followed(metrics, by)
+        )
         if not self.validation:
             return epoch
         found = evaluate(task, self.batches(self.validation), self.device, self._advance)

@@ -84,10 +84,14 @@ class Reader:
         is_fixed = isinstance(self.source, str | Path | list | tuple | Mapping | Dataset | Iterator)
         return not (is_fixed or hasattr(self.source, "shape"))
 
-    def read(self, seed: int = 0, without: Collection[int] = ()) -> tuple[Dataset, np.ndarray | None]:
+    def read(
+        self, seed: int = 0, without: Collection[int] = ()
+    ) -> tuple[Dataset, np.ndarray | None]:
         """Give the samples and, if the source numbers them, their numbers. Those can repeat."""
         with _all_seeded(seed):
-            given, numbers = _numbered(self.source, without) if self.is_live else (self.source, None)
+            given, numbers = (
+                _numbered(self.source, without) if self.is_live else (self.source, None)
+            )
             given = replace(self.given, data=given) if isinstance(self.given, Events) else given
             found = gathered(given, {}, self.reading)
         if not isinstance(found, Dataset):
@@ -115,7 +119,9 @@ def _numbered(source: Any, without: Collection[int]) -> tuple[Any, list[int] | N
     """Fix the samples that a data set or a loader yields, which a shuffle would otherwise hide."""
     dataset = source.dataset if is_loader(source) else source
     kinds = [kind.__name__ for kind in type(dataset).__mro__]
-    if "IterableDataset" in kinds or not all(hasattr(dataset, x) for x in ("__getitem__", "__len__")):
+    if "IterableDataset" in kinds or not all(
+        hasattr(dataset, x) for x in ("__getitem__", "__len__")
+    ):
         return source, None
     if dataset is source:
         numbers = [number for number in range(len(source)) if number not in without]
@@ -137,9 +143,9 @@ def _all_seeded(seed: int) -> Iterator[None]:
     """Augmentations draw from the generators of Python, NumPy and torch. All are restored."""
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        stack.callback(np.random.set_state, np.random.get_state())
         random.seed(seed)
-        np.random.seed(seed % (1 << 32))  # noqa: NPY002
+        np.random.seed(seed % (1 << 32))
         if torch := sys.modules.get("torch"):
             stack.enter_context(torch.random.fork_rng([]))
             torch.default_generator.manual_seed(seed)
@@ -164,7 +170,9 @@ def content_digest(data: Dataset) -> str:
     for array in data.arrays:
         if isinstance(array, Recordings):
             array = replace(array, options=replace(array.options, data=None))
-        for each in vars(array).values() if isinstance(array, Kept | Recordings) else slices(array, 64):
+        for each in (
+            vars(array).values() if isinstance(array, Kept | Recordings) else slices(array, 64)
+        ):
             add(each)
     return digest.hexdigest()
 

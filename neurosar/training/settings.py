@@ -9,7 +9,7 @@ from neurosar.data.dataset import check_seed
 from neurosar.errors import NeurosarError, whole_number
 from neurosar.models.catalogue import choose, spelt
 from neurosar.network.validate import check_steps
-from neurosar.runs.task_metrics import BUILT_IN
+from neurosar.runs.task_metrics import is_built_in
 from neurosar.training.methods import LOSSES, OPTIMISERS, SCHEDULES, Loss, Optimiser, Schedule
 
 _NAMED: dict[str, Mapping[str, object]] = {
@@ -17,7 +17,7 @@ _NAMED: dict[str, Mapping[str, object]] = {
     "optimiser": OPTIMISERS,
     "schedule": SCHEDULES,
     "input_kind": dict.fromkeys(["spikes", "values"]),
-    "best_by": dict.fromkeys([*BUILT_IN, "macro-f1", "loss", "last"]),
+    "best_by": dict.fromkeys(["accuracy", "macro-f1", "iou", "r2", "rmse", "loss", "last"]),
 }
 
 
@@ -83,7 +83,11 @@ class Settings:
             raise NeurosarError(f"validation is a share from 0 to below 1, not {self.validation}.")
         for name, choices in _NAMED.items():
             value = getattr(self, name)
-            if not (callable(value) or (name == "best_by" and str(value).startswith(("+", "-")))):
+            if name == "best_by" and str(value).startswith(("+", "-")):
+                continue
+            if name == "best_by" and is_built_in(spelt(str(value))):
+                object.__setattr__(self, name, spelt(value))
+            elif not callable(value):
                 choose(choices, value, name)
                 object.__setattr__(self, name, spelt(value))
 

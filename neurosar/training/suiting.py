@@ -43,7 +43,9 @@ class Inlet:
                 f"The model takes {list(self.shape)} in each step, but {data.name} has {list(found)}."
             )
         if data.images is None and self.steps not in (None, steps := data.arrays[0].shape[1]):
-            raise NeurosarError(f"{data.name} has {steps} steps, not {self.steps}. Leave out steps.")
+            raise NeurosarError(
+                f"{data.name} has {steps} steps, not {self.steps}. Leave out steps."
+            )
         return data
 
 
@@ -110,7 +112,9 @@ def _for(data: Dataset, model: nn.Module, settings: Settings, asked: set[str]) -
     if settings.input_kind == "values" or _can_be_spikes(data):
         return settings
     if "input_kind" in asked:
-        raise NeurosarError(f"{data.name} holds values that are no spikes. Use --input-kind values.")
+        raise NeurosarError(
+            f"{data.name} holds values that are no spikes. Use --input-kind values."
+        )
     return replace(settings, input_kind="values")
 
 
@@ -136,7 +140,9 @@ def _can_be_spikes(data: Dataset) -> bool:
 def without_stale_classes(given: Dataset, outputs: int) -> Dataset:
     """A data set may list more classes than its labels use, as one that was filtered does."""
     is_listed = isinstance(given, Gathered) and not given.has_firm_classes
-    return replace(given, classes=None) if is_listed and len(given.classes or ()) != outputs else given
+    return (
+        replace(given, classes=None) if is_listed and len(given.classes or ()) != outputs else given
+    )
 
 
 def classes_of(data: Dataset) -> tuple[str, ...]:

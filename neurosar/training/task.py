@@ -78,7 +78,9 @@ class Task:
         if "best_by" not in asked and by == "accuracy":
             by = self._leading[0]
         if by.lstrip("+-") not in (choices := [*self._metric_names(), "loss", "last"]):
-            raise NeurosarError(f"This readout has no {by}. Choose best_by from: {', '.join(choices)}.")
+            raise NeurosarError(
+                f"This readout has no {by}. Choose best_by from: {', '.join(choices)}."
+            )
         return replace(settings, loss=loss, best_by=by)
 
     def _require_visible(self) -> None:
@@ -139,7 +141,9 @@ class Task:
         loss = settings.method("loss")
         if callable(settings.loss) and not _is_torchs(loss):
             if weights is not None and labels.ndim > 1:
-                raise NeurosarError("With your own loss for steps or maps, weight the classes in it.")
+                raise NeurosarError(
+                    "With your own loss for steps or maps, weight the classes in it."
+                )
             found = self._own_losses(loss, output, labels, lengths)
         else:
             values, labels = self._scored(settings, output, labels, lengths)

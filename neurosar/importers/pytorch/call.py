@@ -11,6 +11,7 @@ from neurosar.importers.pytorch.handing import Places
 from neurosar.importers.pytorch.model import first_that_works
 from neurosar.importers.pytorch.outputs import selected
 from neurosar.models.own_state import Rest
+from neurosar.network.readout_choice import Outlet, outlet_of
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,9 @@ class Call:
     own_state: Rest
     no_state: object
     places: Places
+    outlet: Outlet
+    steps_read: int
+    """How many steps of its input the model ran when it was followed, or 0 for a still image."""
 
     def __call__(self, model: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
         """Turn [steps, batch, ...] into [steps, batch, values], or into the one step returned."""
@@ -64,4 +68,6 @@ def find_call(
         trace.rest,
         trace.style.no_state,
         trace.style.places,
+        outlet_of(trace.network),
+        0 if trace.is_still else trace.steps_run,
     )

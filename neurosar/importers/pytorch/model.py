@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
@@ -28,8 +27,10 @@ from neurosar.importers.pytorch.tape import CannotConvert, TooLarge, WrongLayout
 from neurosar.importers.pytorch.trace import NeedsSteps, Trace
 from neurosar.models.checkpoint import load_checkpoint
 from neurosar.models.old_snntorch import ask_for_release
-from neurosar.models.trained import description_of, model_from
+from neurosar.models.trained import Description, description_of, model_from
 from neurosar.models.unsaved import unloaded_tensors
+from neurosar.network.graph import Network
+from neurosar.network.readout_choice import with_readout
 
 _log = logging.getLogger(__name__)
 
@@ -87,10 +88,21 @@ def import_model(
     _log.info("Following the forward pass of %s", type(model).__name__)
     trace = first_that_works(model, styles, steps, output, unloaded)
     if described:
-        network = replace(trace.network, preprocessing=described.preprocessing)
-        has_classes = math.prod(network.output_shape) == len(described.classes)
-        trace.network = replace(network, classes=tuple(described.classes) if has_classes else None)
+        trace.network = as_trained(trace.network, described, output == described.output)
     return trace
+
+
+def as_trained(network: Network, described: Description, has_its_output: bool = True) -> Network:
+    """Give a network what its checkpoint knows. The readout is for the output that was trained."""
+    network = with_readout(network, described.asked_readout()) if has_its_output else network
+    readout, classes = network.readout, tuple(described.classes)
+    has_classes = bool(readout.population) and readout.classes(network.output_shape) == len(classes)
+    return replace(
+        network,
+        classes=classes if has_classes else None,
+        preprocessing=described.preprocessing,
+        step_time=described.step_time,
+    )
 
 
 def _entered_by(model: nn.Module, method: Any) -> nn.Module:
