@@ -31,7 +31,7 @@ ABOVE = "/above"
 _FEW_PARTS = 8
 """Unasked, layers are cut into at most so many more processes."""
 _LOWEST_BIAS = -4096
-_PRECISION = 512
+_PRECISION = 1024
 """A bias or a decayed threshold that becomes a weight may be off by a threshold over this."""
 
 
@@ -157,7 +157,7 @@ class _Parts:
         self._add_bias(name, layer.bias + layer.current_bias, layer.threshold)
 
     def _tolerance(self, threshold: np.ndarray) -> int:
-        return 0 if self.exactly else max(min(int(threshold.min()) // _PRECISION, 8), 1)
+        return 0 if self.exactly else int(threshold.min()) // _PRECISION
 
     def _add_bias(self, name: str, bias: np.ndarray, threshold: np.ndarray) -> None:
         """Bring a bias into the current, from a neuron that always fires."""

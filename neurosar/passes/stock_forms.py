@@ -105,14 +105,13 @@ def without_idle_spikes(network: Network) -> Network:
     return replace(network, nodes=tuple(by_name.values()), notes=(*network.notes, *notes))
 
 
-def as_weights(values: np.ndarray, tolerance: np.ndarray | int = 0) -> list[np.ndarray]:
+def as_weights(values: np.ndarray, tolerance: int = 0) -> list[np.ndarray]:
     """Sets of weights, each of 8 bits and one exponent, that add up to these whole numbers."""
     rest, found = values.astype(np.int64), []
     while (np.abs(rest) > tolerance).any():
         is_mixed = rest.min() < 0 < rest.max()
         levels = 127 if is_mixed else 255
-        # netx keeps only even weights beside others of both signs.
-        unit = 2 if np.min(tolerance) >= 1 else 1
+        unit = 1
         while np.abs(rest).max() > levels * unit and levels * unit * 2 <= LARGEST_WEIGHT:
             unit *= 2
         found.append((np.clip(np.rint(rest / unit), -levels, levels) * unit).astype(np.int16))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -49,12 +50,14 @@ class StockLayer(SharedLayer):
         pairs = zip(self.synapses, self.rows, strict=True)
         back = [rows for each, rows in pairs if isinstance(network[each.sources[0]], n.Delay)]
         beside = max((-rows.min() for rows in back), default=0) / self.unit.min()
-        in_netx = int(_NETX_WEIGHT / (1 + max(beside, 0)))
+        self.in_netx = 0
+        """The largest threshold that a netx file could subtract, if one could hold the network."""
         is_doubled = self.node.reset == "subtract" and not self.node.reset_delay
         self.ceilings = [forms.LARGEST_WEIGHT, forms.LARGEST_WEIGHT * (4 - 2 * is_doubled)]
         is_dense = not any(isinstance(node, n.Conv) for node in network.nodes)
         if self.for_netx or (is_dense and not (network.graded or is_doubled)):
-            self.ceilings.insert(0, in_netx)
+            self.in_netx = int(_NETX_WEIGHT / (1 + max(beside, 0)))
+            self.ceilings.insert(0, self.in_netx)
 
     def scales(self, per_channel: bool | None) -> Scales:
         if not self.is_rebuilt:
@@ -83,7 +86,12 @@ class StockLayer(SharedLayer):
     def finished(self, node: Neurons) -> Neurons:
         assert isinstance(node, LIF)
         if self.never_fires:
-            node = node.changed(reset="zero", reset_delay=False)  # type: ignore[assignment]
+            node = replace(node, reset="zero", reset_delay=False)
+        if self.for_netx or (self.is_rebuilt and node.threshold.max() <= self.in_netx):
+            # netx keeps only even weights, and these biases become weights.
+            names = ["current_bias", *["bias"] * self.is_rebuilt]
+            even = {name: np.rint(getattr(node, name) / 2).astype(np.int32) * 2 for name in names}
+            node = replace(node, **even)
         # The registers hold no current that stays for good, and no voltage that is gone at once.
         most = n.DECAY_ONE - 1
         beta = np.clip(node.beta, 1, most if self.is_rebuilt else None)

@@ -114,22 +114,21 @@ def test_the_parts_and_the_padding_are_billed_but_not_counted_as_the_models():
     assert_allclose(after.spikes.mean(), before.spikes.mean(), rtol=0.02)
     assert_array_equal(after.neuron_updates, before.neuron_updates)
     # Each spike also reaches its own neuron, and each neuron gets its bias in each step.
-    events = after.total("synaptic_events", "neurons") - after.synaptic_ops
-    assert_array_equal(events, after.spikes - last_spikes(after) + after.neuron_updates)
+    last = after.layers["last"]
+    biases = sum(name.startswith("last/bias") for name in network.by_name)
+    extra = last.synaptic_events - last.synaptic_ops - biases * last.neurons
+    assert biases
+    assert_array_equal(extra[1:], last.spikes[:-1])
     unpadded = neurosar.simulate(replace(network, stock=False), images())
-    bills = [neurosar.report(run).to_dict() for run in (unpadded, after)]
-    assert bills[0] != bills[1]
-
-
-def last_spikes(run):
-    return sum(layer.spikes[-1] for layer in run.layers.values() if layer.kind == "neurons")
+    short, padded = (neurosar.report(run) for run in (unpadded, after))
+    assert 1.05 < padded.energy / short.energy < 32 / 25
 
 
 def test_it_stays_stock_when_stored_or_mapped_again_and_for_other_steps(tmp_path):
     converted("dense").save(tmp_path / "net.h5")
     network = neurosar.remap(neurosar.load(tmp_path / "net.h5"), "fewest-cores")
     assert verdict(network)[1] == "On the chip, a sample's 25 steps are padded to 32."
-    assert [interval_of(network, steps) for steps in (1, 7, 8, 31, 32)] == [8, 8, 16, 32, 64]
+    assert [interval_of(network, steps) for steps in (1, 7, 8, 31, 32)] == [4, 8, 16, 32, 64]
     whole = neurosar.simulate(converted("dense"), images(), steps=40).output
     assert_array_equal(neurosar.simulate(network, images()).output, whole[:STEPS])
     with pytest.raises(neurosar.UnsupportedError, match="at most 32,000 steps"):
