@@ -140,6 +140,7 @@ def _follow_program(
             lanes * size,
             address(state.overflows, slot),
             address(trains, tile * trains.shape[1] + neurons.start + lane),
+            state.used,
         )
         call_at(neurons.code, arguments)
         if neurons.activity:  # a program never idles
@@ -184,7 +185,7 @@ def advance(
                 if has_lists:
                     gather_listed(lookups.lists, scratch, bundle, first, units)
                 else:
-                    gather(lookups, neurons, scratch, bundle, first, units, busy)
+                    gather(lookups, neurons, scratch, bundle, first, units, busy, state.used)
                 for part in range(
                     min(lookups.bundle, neurons.width // LANES - bundle * lookups.bundle)
                 ):
