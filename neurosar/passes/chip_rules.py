@@ -22,7 +22,7 @@ def check_chip_rules(network: Network, hardware: Hardware, stock: Stock = False)
     # A node that only a host has comes first, as it is why others around it could not be folded.
     for node in sorted(network.nodes, key=lambda node: not isinstance(node, HOST_ONLY)):
         if isinstance(node, Neurons):
-            problem = _sources(network, node) or _neurons(network, node, hardware, stock)
+            problem = _sources(network, node) or neurons_problem(network, node, hardware, stock)
         else:
             problem = _signals(network, node, hardware) if node.name in on_chip else None
         if not (problem or hardware.features.per_layer_parameters.value):
@@ -33,15 +33,24 @@ def check_chip_rules(network: Network, hardware: Hardware, stock: Stock = False)
             )
 
 
-def _neurons(network: Network, node: Neurons, hardware: Hardware, stock: Stock) -> str | None:
+def neurons_problem(
+    network: Network, node: Neurons, hardware: Hardware, stock: Stock
+) -> str | None:
     if not stock:
         problem = node.refusal(hardware, node.name in network.read_out)
-        helps = problem and suits_stock(hardware) and not _neurons(network, node, hardware, True)
-        return f"{problem} With stock=True (--stock), stock parts do it." if helps else problem
+        if not (problem and isinstance(node, LIF)) or _out_of_range(node, hardware):
+            return problem
+        if suits_stock(hardware) and not beyond_stock(node, network):
+            problem += " With stock=True (--stock), stock parts do it."
+        return f"{problem} {REPAIR_HINT}"
     if problem := beyond_stock(node, network):
         return f"with stock=True, {problem} {REPAIR_HINT * isinstance(node, LIF)}".rstrip()
     assert isinstance(node, LIF)
-    # The stock form sees to all but the range of its numbers.
+    return _out_of_range(node, hardware)
+
+
+def _out_of_range(node: LIF, hardware: Hardware) -> str | None:
+    """Why the chip could not even hold the plainest neurons with these numbers."""
     plain = node.changed(reset="zero", reset_delay=False, current_bias=n.zero())
     for extreme in (np.min, np.max):
         names = "alpha", "beta", "threshold"
@@ -147,7 +156,8 @@ def _signals(network: Network, node: n.Node, hardware: Hardware) -> str | None:
             return (
                 "the host computes it before the first neurons, but it is real-valued, and the "
                 "chip's spikes carry no value. End the front end in a comparison, which gives "
-                "spikes, or choose a chip such as loihi2."
+                "spikes, or choose a chip such as loihi2. "
+                f"{REPAIR_HINT}"
             )
         return (
             "it is real-valued, and the chip's spikes carry no value. If the model takes spikes, "

@@ -30,6 +30,7 @@ from neurosar.simulator.building import run_of
 from neurosar.simulator.jobs import Simulation
 from neurosar.simulator.long_input import is_streamed, streamed
 from neurosar.simulator.sharing import run_here, sharded
+from neurosar.simulator.stock_runs import needed_for
 from neurosar.support.overwriting import remembers_inputs
 
 MAX_RESULT_BYTES = 16 << 30
@@ -228,7 +229,7 @@ def recorded_layers(network: Network, record: str | Iterable[str]) -> frozenset[
     if unknown := recorded - signals - front.keys() - {network.output}:
         names = ", ".join(dict.fromkeys([*front, *(layer.name for layer in layers(network))]))
         raise NeurosarError(f"There is no layer '{min(unknown)}' to record. The layers: {names}.")
-    return recorded
+    return needed_for(network, recorded)
 
 
 def _check_recording(
