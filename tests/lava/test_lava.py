@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import stock_models
 import user_models
 from integer_networks import FAMILIES, RESETS, Builder, chain, random_input
 from lava_networks import assert_equals_engine, changed, late, lively, run_python
@@ -16,6 +17,7 @@ from neurosar.lava.graph import Graph
 from neurosar.lava.stock import custom_needs
 from neurosar.network import nodes as n
 from neurosar.network.windows import axis_windows
+from neurosar.passes.stock import from_stock_parts
 
 pytestmark = pytest.mark.lava
 
@@ -70,16 +72,41 @@ def test_delays_and_recurrence_in_netx_stay_within_their_sample(steps):
     assert_equals_engine(network, random_input(network, steps, 5), Chain)
 
 
-@pytest.mark.parametrize("delay", [1, 2, 3, 5])
-def test_a_loop_through_three_layers(delay):
-    build = Builder(delay)
-    first = lively(build, build.dense(build.add(n.Input, (12,)), 9))
-    last = lively(build, build.dense(lively(build, build.dense(first, 11)), 10))
-    feedback = build.dense(late(build, last, delay + np.arange(10) % 2), 9)
-    changed(build, first, sources=(*first.sources, feedback.name))
-    network = build.network(last)
-    assert any("loop" in need for need in custom_needs(network)) == (delay < 3)
-    assert_equals_engine(network, random_input(network, 8, 4))
+def test_loops_through_three_layers():
+    def network_with(*delays):
+        build = Builder(0)
+        spikes = build.add(n.Input, (12,))
+        for delay in delays:
+            first = lively(build, build.dense(spikes, 9))
+            last = lively(build, build.dense(lively(build, build.dense(first, 11)), 10))
+            feedback = build.dense(late(build, last, delay + np.arange(10) % 2), 9)
+            changed(build, first, sources=(*first.sources, feedback.name))
+        return build.network(last)
+
+    for delay in (1, 2, 3, 5):
+        assert any("loop" in need for need in custom_needs(network_with(delay))) == (delay < 3)
+    for network in (network_with(1, 2), network_with(3, 5)):
+        assert_equals_engine(network, random_input(network, 8, 4))
+
+
+def test_snntorch_models_from_stock_parts():
+    network = stock_models.converted("dense", "conv", "recurrent", "at_once", output=1)
+    run = assert_equals_engine(network, stock_models.images(6, seed=1))
+    assert all(
+        run.traces[x.name].spikes[-1].any() for x in network.populations if x.role == "subtract"
+    )
+
+
+def test_padding_keeps_delays_and_biases_within_their_sample():
+    build = Builder(0)
+    eager = {"bias": np.array(200), "beta": np.array(1)}
+    last = lively(build, build.dense(late(build, build.add(n.Input, (12,)), 2), 6), **eager)
+    last = lively(build, build.dense(last, 8), alpha=np.array(2000), bias=np.array(200))
+    last = lively(build, build.dense(late(build, last, np.arange(8)), 4), threshold=[99, 300] * 2)
+    changed(build, last, sources=(*last.sources, build.dense(late(build, last, 1), 4).name))
+    network = from_stock_parts(build.network(last))
+    assert custom_needs(network) == []
+    assert_equals_engine(network, random_input(network, 9, 6))
 
 
 def test_a_recurrent_convolution_and_a_long_delay():

@@ -39,6 +39,17 @@ for network in (nets.siamese(0), nets.residual(1, stock=False), nets.recurrent(0
     output = process.unpack(run(process, process.pack(spikes), process.run_config))
     assert output.any()
     np.testing.assert_array_equal(output, neurosar.simulate(network, spikes).output)
+
+import stock_models
+from lava.magma.compiler.compiler_graphs import find_processes
+
+network, images = stock_models.converted("conv", "recurrent"), stock_models.images(6)
+process = neurosar.to_lava(network)
+found = {type(each) for each in find_processes(process)} - {type(process)}
+assert len(found) > 3 and all(each.__module__.startswith("lava.proc.") for each in found), found
+assert {each.proc_params["reset_interval"] for each in process.neurons.values()} == {32}
+output = process.unpack(run(process, process.pack(images), process.run_config))
+np.testing.assert_array_equal(output, neurosar.simulate(network, images).output)
 """
     )
 
@@ -60,6 +71,17 @@ in_a_row = np.concatenate([spikes[:, 0], spikes[:, 1], spikes[: len(process), 0]
 recorded = run(process, in_a_row.T, Loihi2SimCfg(select_tag="fixed_pt"))
 output = recorded.T[len(process) :].reshape(2, 6, -1).swapaxes(0, 1)
 np.testing.assert_array_equal(output, neurosar.simulate(network, spikes).output)
+
+import stock_models
+
+spikes = stock_models.spike_trains(2)
+network = neurosar.convert(stock_models.model_of("recurrent"), spikes, stock="netx")
+write_netx(network, sys.argv[1])
+process = netx.hdf5.Network(sys.argv[1], reset_interval=32, reset_offset=1)
+given = np.pad(spikes[:, 0].flatten(1).numpy(), ((0, 2), (0, 1)), constant_values=1)
+output = run(process, given.T, Loihi2SimCfg(select_tag="fixed_pt")).T[2:]
+assert output.any()
+np.testing.assert_array_equal(output, neurosar.simulate(network, spikes).output[:, 0])
 """,
         tmp_path / "net.net",
     )

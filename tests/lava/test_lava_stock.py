@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 from integer_networks import Builder, chain, graded, random_input, residual, siamese
 from lava_networks import changed, late, lively, run_python
+from places import ROOT
 
 import neurosar
 from neurosar.lava import weights
-from neurosar.lava.stock import custom_needs
+from neurosar.lava.rules import PROCESSES, RULES
+from neurosar.lava.stock import broken_rules, custom_needs, lower, verdict
 from neurosar.network import nodes as n
 from neurosar.network.lif import LIF
 
@@ -35,9 +37,43 @@ def test_each_reason_is_given_once_with_its_layers(settings, lack):
     last = build.add(n.Input, (3,))
     for _ in range(5):
         last = lively(build, build.dense(last, 3), **settings)
-    assert custom_needs(build.network(last)) == [
-        f"Lava's LIF {lack} (integerlif2, integerlif4, integerlif6 and 2 more)."
-    ]
+    network = build.network(last)
+    reasons = [f"Lava's LIF {lack} (integerlif2, integerlif4, integerlif6 and 2 more)."]
+    assert PROCESSES.broken_by(lower(network)) == reasons
+    # Stock parts give the same bits, if they need no padding and not too many processes.
+    is_built = settings.keys() & {"current_bias", "reset_delay"} or "leave out" in lack
+    assert custom_needs(network) == ([] if is_built else reasons)
+
+
+@pytest.mark.parametrize(
+    ("steps", "settings", "shift", "breach"),
+    [
+        (25, {}, 0, "A reset every 25 steps is not one at a power of two"),
+        (8, {"beta": np.array(0)}, 0, "needs dv = 4096"),
+        (8, {"alpha": np.array(4096)}, 0, "needs du = -1"),
+        (8, {"bias": np.array(4096)}, 0, "A bias needs more than 13 bits"),
+        (8, {}, 9, "A weight exponent of -9 is outside -8 to 7"),
+    ],
+)
+def test_stock_processes_are_not_all_that_the_chip_asks(steps, settings, shift, breach):
+    def network_of(steps, settings, shift):
+        build = Builder(0)
+        values = build.add(n.Input, (3,), spiking=False, limit=255)
+        dense = changed(build, build.dense(values), shift=shift)
+        return replace(build.network(lively(build, dense, **settings)), steps=steps)
+
+    assert verdict(network_of(8, {}, 8))[0].startswith("Runs on Lava's stock processes only")
+    network = network_of(steps, settings, shift)
+    (broken,), said = broken_rules(network), " ".join(verdict(network))
+    assert breach in broken
+    assert custom_needs(network) == []
+    assert "stock processes only" not in said
+    assert "stock=True" in said
+
+
+def test_the_manual_lists_each_rule_with_its_source():
+    page = (ROOT / "docs" / "stock.md").read_text()
+    assert all(f"| {rule.text} | {rule.source} |" in page for rule in RULES)
 
 
 def test_delays_need_clearing_between_samples():

@@ -6,7 +6,7 @@ from neurosar.compiler.rewriting import split
 from neurosar.data.feed import Feed
 from neurosar.errors import some_names
 from neurosar.network.graph import Network
-from neurosar.passes.chip_rules import neurons_problem as neurons_problem
+from neurosar.passes.chip_rules import neurons_problem
 from neurosar.passes.fold import fold
 from neurosar.passes.plain_neurons import plain_neurons
 from neurosar.passes.pool_after_neuron import pool_after_neuron
