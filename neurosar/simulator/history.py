@@ -23,10 +23,12 @@ from neurosar.simulator.backends import BACKENDS, Backend
 from neurosar.simulator.building import run_of
 from neurosar.simulator.thinning import COUNTS, Thinning
 
-WHOLE_BYTES = 48 << 20
+WHOLE_BYTES = 16 << 20
 WHOLE_STEPS = 1024
-"""Every step is kept until the results take so many bytes and there are so many steps."""
+"""Every step is kept until there are so many, and each sample's results take so many bytes."""
 
+_MOST_BUDGETS = 16
+"""More samples than this share the bytes of so many."""
 _FIRST_ROOM = 64
 
 
@@ -54,7 +56,7 @@ class History:
         self.network, self.samples, self.seed, self.backend = network, samples, seed, backend
         self.readout = readout or readout_of(network)
         self.members = {"step_time": step_time, "data": origin, "notes": notes, "chip": chip}
-        self.budget = WHOLE_BYTES if budget is None else budget
+        self.budget = WHOLE_BYTES * min(samples, _MOST_BUDGETS) if budget is None else budget
         self.steps = 0
         self.hashes = StreamHashes(samples)
         self._buffers: dict[Any, np.ndarray] = {}
@@ -94,14 +96,14 @@ class History:
             self._buffers = {key: each[:0] for key, each in arrays.items()}
             self._most = max(self.budget // sum(x[0].nbytes for x in arrays.values()), WHOLE_STEPS)
         if self._thinning is None and self._room < self._most:
-            self._room = min(self._most, max(2 * self._room, self._room + wanted, _FIRST_ROOM))
+            self._room = min(self._most, max(8 * self._room, self._room + wanted, _FIRST_ROOM))
             for key, old in self._buffers.items():
                 self._buffers[key] = np.empty((self._room, *old.shape[1:]), old.dtype)
                 self._buffers[key][: len(old)] = old
             return
         is_first, buffers = self._thinning is None, self._buffers
         thinning = self._thinning or Thinning.of(self.network, self.readout, buffers, self.budget)
-        block = min(self._room, max(self._most // 4, WHOLE_STEPS))
+        block = min(self._room, max(self._most // 8, WHOLE_STEPS))
         for first in range(0, self._room, block):
             thinning = thinning.after({key: x[first : first + block] for key, x in buffers.items()})
         if is_first:  # recordings end here

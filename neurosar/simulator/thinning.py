@@ -23,7 +23,7 @@ from neurosar.runs.timeline import Thinned
 from neurosar.simulator.building import crossings
 
 COUNTS = ("tallies", "cores", "writes")
-MOST_DRAWN = 1 << 15
+MOST_DRAWN = 1 << 13
 HEAVIEST = 64
 _FEWEST_DRAWN = 2048
 """So many steps of all samples together may be drawn, however wide their counts are."""
@@ -47,6 +47,8 @@ class Thinning:
     totals: Arrays
     read: np.ndarray | None = None
     """What the readout has made of the output, if it reduces the steps."""
+    loads: np.ndarray | None = None
+    """[measures, kept steps]: how heavy each is in the sample where it is heaviest."""
     certain: np.ndarray | None = None
     drawn: np.ndarray | None = None
 
@@ -57,7 +59,7 @@ class Thinning:
         kept = {key: like[key][:0].copy() for key in COUNTS if key in like}
         totals = {key: np.zeros_like(like[key][:1], np.int64) for key in kept}
         totals["output"] = np.zeros_like(like["output"][:1], np.float64)
-        fitting = budget // 2 // ((depth + 1) * sum(like[key][0].nbytes for key in kept))
+        fitting = budget // ((depth + 1) * sum(like[key][0].nbytes for key in kept))
         fewest = max(_FEWEST_DRAWN // like["output"].shape[1], HEAVIEST)
         most = min(max(fitting, fewest), MOST_DRAWN)
         return cls(network, readout, depth, most, 0, np.zeros(0, np.int64), kept, totals)
@@ -77,33 +79,45 @@ class Thinning:
 
     def after(self, block: Arrays) -> "Thinning":
         """What is kept once these steps have followed. It shares no array with this one."""
-        steps = self.steps + len(block["output"])
-        numbers = np.concatenate([self.numbers, np.arange(self.steps, steps)])
-        both = {key: np.concatenate([self.kept[key], block[key]]) for key in COUNTS if key in block}
+        steps, keys = self.steps + len(block["output"]), [key for key in COUNTS if key in block]
+        if steps == self.steps:
+            return replace(
+                self,
+                kept={key: each.copy() for key, each in self.kept.items()},
+                totals={key: each.copy() for key, each in self.totals.items()},
+            )
+        numbers, old = (
+            np.concatenate([self.numbers, np.arange(self.steps, steps)]),
+            len(self.numbers),
+        )
+        lead = min(self.depth, old)
+        led = {key: np.concatenate([self.kept[key][old - lead :], block[key]]) for key in keys}
+        loads = np.array([each.max(0)[lead:] for each in self._loads(led)], np.float64)
+        loads = loads if self.loads is None else np.hstack([self.loads, loads])
         # The first steps are timed with the last, which are not known until the run ends.
+        loads[:, numbers < self.depth] = -np.inf
         certain = (numbers < self.depth) | (numbers == steps - 1)
-        places = np.arange(len(numbers))
-        has_lead = (numbers - np.roll(numbers, self.depth) == self.depth) & (places >= self.depth)
-        for load in self._loads(both):
-            certain[_highest(np.where(has_lead, load.max(0), -np.inf))] = True
+        for load in loads:
+            certain[_highest(load)] = True
         drawn = _is_drawn(numbers, steps, self.most_drawn) & ~certain
         counts = certain | drawn
         needed = np.any([np.roll(counts, -lag) for lag in range(self.depth + 1)], axis=0)
-        kept = {key: each[needed] for key, each in both.items()}
+        kept = {key: _rows_of(self.kept[key], block[key], needed) for key in keys}
         return replace(
             self,
             steps=steps,
             numbers=numbers[needed],
-            kept=kept | {"output": (block if steps > self.steps else self.kept)["output"][-1:] * 1},
+            kept=kept | {"output": block["output"][-1:].copy()},
             totals={key: x + block[key].sum(0, x.dtype) for key, x in self.totals.items()},
             read=self._read(block["output"]),
+            loads=loads[:, needed],
             certain=certain[needed],
             drawn=drawn[needed],
         )
 
     def _read(self, output: np.ndarray) -> np.ndarray | None:
         readout = self.readout
-        if readout.is_per_step or readout.is_function or not len(output):
+        if readout.is_per_step or readout.is_function:
             return self.read
         output = self.network.signature.apart(output)[0]
         found = readout.over_steps(output, np.full(output.shape[1], len(output)))
@@ -126,6 +140,17 @@ class Thinning:
             port = Transfers.of(PortCounts(*crossings(network, counted, results, 1)), hardware.port)
             found += [joules + port.joules.sum(0), replace(times, transfers=port).pace.seconds]
         return found
+
+
+def _rows_of(first: np.ndarray, second: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The wanted rows of two arrays, one behind the other, with no copy in between."""
+    rows = [np.flatnonzero(each) for each in np.split(wanted, [len(first)])]
+    found = np.empty((wanted.sum(), *first.shape[1:]), first.dtype)
+    for given, own, place in zip(
+        (first, second), rows, np.split(found, [len(rows[0])]), strict=True
+    ):
+        given.take(own, 0, place, "clip")
+    return found
 
 
 def _highest(values: np.ndarray) -> np.ndarray:
