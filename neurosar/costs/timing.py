@@ -6,7 +6,7 @@ The port works beside them, and holds a step up only if it needs longer than tha
 Each sample is timed as if it followed itself, so that their order does not matter.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -23,6 +23,8 @@ from neurosar.targets.figures import Basis, weakest
 
 _CELLS = 1 << 20
 """At most so many loads, one for each place and step, are worked out at once."""
+_FEWEST = 1024
+"""A block has at least so many steps, for which it pays to work out the weights."""
 
 
 @dataclass(frozen=True)
@@ -162,11 +164,12 @@ class Clock:
         barrier, shortest = self.prices["barrier"], self.prices["shortest_step"]
         for some in timeline.chunks(_CELLS // self.places):
             own = timeline.of_samples(some)
-            loads = self._loads(self.signals(some), self.prices)
-            parts.append(part := self._lengths(loads, self.prices))
-            busy += own.weighted(loads.reshape(-1, *own.shape)).reshape(loads.shape).sum(1)
-            longer = own.weighted((part * (part > shortest)).reshape(own.shape))
-            decisive += np.bincount(loads.argmax(0), longer.ravel(), self.places)
+            weights = own.weighted(np.ones(own.shape)).ravel()
+            for steps, loads in self._in_blocks(self.signals(some), self.prices):
+                parts.append(part := self._lengths(loads, self.prices))
+                longer = part * (part > shortest) * weights[steps]
+                decisive += np.bincount(loads.argmax(0), longer, self.places)
+                busy += loads.sum(1) if own.weights is None else loads @ weights[steps]
         lengths = np.concatenate(parts).reshape(timeline.shape)
         counters = np.unique(self.meters.counter[decisive[self.place] > 0])
         deciding = ["barrier", *(COUNTERS[index] for index in counters)] * bool(decisive.any())
@@ -180,14 +183,25 @@ class Clock:
     def retimed(self, times: Times, signals: np.ndarray, scaled: Mapping[str, float]) -> Times:
         """Give the times of the samples that have these signals, if some prices were multiplied."""
         prices = {name: price * scaled.get(name, 1) for name, price in self.prices.items()}
-        steps = self._lengths(self._loads(signals, prices), prices).reshape(times.steps.shape)
+        parts = [self._lengths(loads, prices) for _, loads in self._in_blocks(signals, prices)]
+        steps = np.concatenate(parts).reshape(times.steps.shape)
         return replace(times, steps=steps, padding_step=self._padding_step(prices))
 
     def signals(self, samples: slice | np.ndarray) -> np.ndarray:
         """Give the counts of these samples at each lag, as [signals, samples x steps]."""
         counts, own = self.timeline.picked(self.counts, samples), self.timeline.of_samples(samples)
         seen = [own.delayed(counts[self.rows[self.lags == x]], x) for x in np.unique(self.lags)]
-        return np.concatenate(seen, dtype=np.float64).reshape(len(self.rows), -1)
+        found = np.concatenate(seen).reshape(len(self.rows), -1)
+        return found.astype(np.float64) if found.size <= _CELLS else found
+
+    def _in_blocks(
+        self, signals: np.ndarray, prices: dict[str, float]
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """The loads of some steps after others, so that long samples take little memory."""
+        steps = signals.shape[1]
+        size = steps if self.places * steps <= _CELLS else max(_CELLS // 8 // self.places, _FEWEST)
+        for some in (slice(first, first + size) for first in range(0, steps, size)):
+            yield some, self._loads(np.ascontiguousarray(signals[:, some], np.float64), prices)
 
     def _padding_step(self, prices: dict[str, float]) -> float:
         if not self.cores.interval:
