@@ -222,9 +222,10 @@ def convert(
                 *loaded, shape, kind, example_batch, steps, output, snntorch_version
             )
 
-        is_described = isinstance(model, str | Path) or (
-            checkpoint is not None and description_of(checkpoint)
-        )
+        saved = model if isinstance(model, str | Path) else checkpoint
+        described = None if saved is None else description_of(saved)
+        is_described = isinstance(model, str | Path) or described
+        given.reading = replace(reading, usual_step_time=described and described.step_time)
         try:
             with ONE_AT_A_TIME, as_in_release(getattr(model, "__self__", model), snntorch_version):
                 trace = (
@@ -253,13 +254,13 @@ def convert(
                 checkpoint=checkpoint,
                 checkpoint_key=checkpoint_key,
                 input_shape=given.shapes or input_shape,
-                readout=readout,
+                readout=readout or (described and described.asked_readout()),
                 max_changed=max_changed,
                 weight_bits=weight_bits,
                 per_channel=per_channel,
                 plan=plan,
             )
-            return given.noted_in(cnn)
+            return given.noted_in(replace(cnn, step_time=given.reading.usual_step_time))
         seen = trace.style.inputs if example is not None else ()
         is_still = trace.is_still
         del trace

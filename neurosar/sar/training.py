@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 from torch import nn
 
-from neurosar.data.events import check_step_time
+from neurosar.data.events import Events, check_step_time
 from neurosar.data.gathering import Reading
 from neurosar.errors import BadFileError, NeurosarError, whole_number
 from neurosar.findings import warns_of_findings
@@ -155,7 +155,8 @@ def train(
             "A run trains for one chip, and target makes a ForChip hook too. Give one ForChip, "
             "or target."
         )
-    inputs = data, test, held, weights, model, target
+    inputs = *(x.data if isinstance(x, Events) else x for x in (data, test, held)), weights
+    inputs += model, target
     start = None if weights is None else description_of(weights)
     if start:
         if model is None and start.model is None:

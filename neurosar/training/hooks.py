@@ -79,7 +79,7 @@ class Hook:
         return nullcontext()
 
     def padded_steps(self, longest: int) -> int:
-        """Give the steps to which an epoch's sequences are padded. With 0, each batch has its own."""
+        """Give the steps to which an epoch's sequences are padded, or 0 for a batch's longest."""
         return 0
 
     def before_batch(self, done: float) -> None:

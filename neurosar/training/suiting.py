@@ -40,7 +40,7 @@ class Inlet:
             raise NeurosarError(f"{data.name} holds no samples.")
         if not fits(found := _step_shape(data), self.shape):
             raise NeurosarError(
-                f"The model takes {list(self.shape)} in each step, but {data.name} has {list(found)}."
+                f"The model takes {list(self.shape)} a step, but {data.name} has {list(found)}."
             )
         if data.images is None and self.steps not in (None, steps := data.arrays[0].shape[1]):
             raise NeurosarError(
@@ -66,7 +66,7 @@ def suited(
     shape: Shape | None,
     output: int | str,
 ) -> tuple[Dataset, Inlet, Forward, Settings]:
-    """Find the form in which the model takes the data. `asked` names the settings that are fixed."""
+    """Find the form in which the model takes the data. The settings in `asked` are fixed."""
     failures, has_events = [], isinstance(given, Gathered) and given.has_events
     for each in [shape] if shape else _likely_shapes(model, given):
         steps = settings.steps if "steps" in asked else None

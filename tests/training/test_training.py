@@ -273,7 +273,8 @@ def test_class_weights_undo_the_prior(weighted, expected):
     ("options", "message"),
     [
         ("--epochs 0", "epochs must be a whole number from 1 on, not 0"),
-        ("--loss mse", "no loss 'mse'. Choose from: rate-mse, cross-entropy"),
+        ("--loss hinge", "no loss 'hinge'. Choose from: rate-mse, cross-entropy"),
+        ("--loss mse", "mse is not for a readout that gives a class"),
         ("--preset best", "no preset 'best'. Choose from:"),
         ("--model resnet19", "no built-in model 'resnet19'"),
         ("--validation 15", "validation is a share from 0 to below 1, not 15"),
