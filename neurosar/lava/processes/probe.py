@@ -10,7 +10,7 @@ from neurosar.lava.job import LavaJob, Watch
 from neurosar.lava.order import from_port
 from neurosar.lava.process_model import IN_PORT, REF_PORT, FixedPointModel
 from neurosar.network.nodes import Shape
-from neurosar.network.padding import late_senders
+from neurosar.network.padding import late_senders, role_of
 
 
 class Probe(AbstractProcess):
@@ -35,11 +35,13 @@ class ProbeModel(FixedPointModel):
         self.step, self.row, self.is_in_sample = -1 - circuit.latency[stage], 0, False
         late = late_senders(circuit.wiring.network) if circuit.wiring.network.stock else {}
         self.silent_from = self.job.interval - late.get(stage.members[0].name, 0)
+        # What times the padding belongs to it, and so to no step of a sample.
+        self.is_shown = role_of(stage.members[0]) != "end"
         # An event counts in the step in which it arrives: [step of the sample, term].
         self.due = np.zeros((self.job.steps, len(self.watch.counters)), np.int64)
 
     def run_spk(self) -> None:
-        messages = from_port(self.s_in.recv())
+        messages = from_port(self.s_in.recv()) * self.is_shown
         self.step += 1
         row = self.job.row_at(self.step)
         self.is_in_sample = row is not None
@@ -66,7 +68,10 @@ class ProbeModel(FixedPointModel):
         return self.is_in_sample and bool(self.watch.states)
 
     def run_post_mgmt(self) -> None:
-        states = {state: from_port(getattr(self, state).read()) for state in self.watch.states}
+        states = {
+            state: from_port(getattr(self, state).read()) * self.is_shown
+            for state in self.watch.states
+        }
         for state, values in states.items():
             self._record(state, values)
         self._count_for_cores(states)
