@@ -56,7 +56,7 @@ def run_engine(
     plan = plan_for(network, traffic)
 
     def run(index: int, inputs: Sequence[np.ndarray]) -> Results:
-        if is_long(plan, feed.steps):
+        if is_long(plan, feed.steps, inputs):
             return execute_in_pieces(plan, inputs, feed.steps, record, states)
         return execute(plan, inputs, feed.steps, record, states, with_raster=index == 0)
 
@@ -94,7 +94,7 @@ def _in_batches(
     threads = threads or available_threads()
     if batch_size is None:
         room = _RECORDED_BYTES // max(recorded, 1) // feed.steps
-        batch_size = max(1, min(plan.samples_at_once(feed.steps), room))
+        batch_size = max(1, min(plan.samples_at_once(feed.steps, feed), room))
         if (rounds := -(-feed.samples // (batch_size * threads))) < 8:  # so that none works alone
             batch_size = -(-feed.samples // (rounds * threads))
         if plan.lead:

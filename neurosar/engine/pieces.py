@@ -19,12 +19,15 @@ _WHOLE_BYTES = 64 << 20
 _PIECE_BYTES = 16 << 20
 
 
-def _bytes_a_step(plan: Plan, samples: int) -> float:
-    return plan.tile_bytes * (-(-samples // TILE) if plan.lead else samples / TILE)
+def _bytes_a_step(plan: Plan, samples: int, inputs: Sequence[object]) -> float:
+    tile_bytes = plan.bytes_of_a_tile(inputs) if inputs else plan.tile_bytes
+    return tile_bytes * (-(-samples // TILE) if plan.lead else samples / TILE)
 
 
-def is_long(plan: Plan, steps: int) -> bool:
-    return plan.can_be_cut and steps > TILE and steps * _bytes_a_step(plan, 1) > _WHOLE_BYTES
+def is_long(plan: Plan, steps: int, inputs: Sequence[object] = ()) -> bool:
+    return (
+        plan.can_be_cut and steps > TILE and steps * _bytes_a_step(plan, 1, inputs) > _WHOLE_BYTES
+    )
 
 
 def pieces(
@@ -39,7 +42,7 @@ def pieces(
 
     A node that reduces over time gives in each step what it has found so far.
     """
-    most = int(max(_PIECE_BYTES / _bytes_a_step(plan, inputs[0].shape[1]), TILE, plan.lead))
+    most = int(max(_PIECE_BYTES / _bytes_a_step(plan, inputs[0].shape[1], inputs), TILE, plan.lead))
     done = 0
     while count := min(most, steps - done):
         if count > TILE and not plan.lead:  # whole tiles are quicker

@@ -6,6 +6,8 @@ from typing import cast
 
 import numpy as np
 
+from neurosar.data.feed import Feed
+from neurosar.data.sparse import SparseSteps
 from neurosar.engine.counters import Counters
 from neurosar.engine.gates import Gate, gate_addresses
 from neurosar.engine.graded import GradedSynapses, suits
@@ -90,9 +92,20 @@ class Plan:
         plan.schedule = [names for names in self.schedule if not behind.isdisjoint(names)]
         return plan
 
-    def samples_at_once(self, steps: int) -> int:
+    def bytes_of_a_tile(self, inputs: Sequence[object]) -> int:
+        """The size of its signals, given which of these inputs come without their zeros."""
+        pairs = zip(self.inputs, inputs, strict=True)
+        spared = [
+            x.size for x, given in pairs if isinstance(given, SparseSteps) and x.name in self.listed
+        ]
+        return self.tile_bytes - sum(spared) * TILE * 4
+
+    def samples_at_once(self, steps: int, feed: Feed) -> int:
         """Python's cost for a step of a loop is the same for any batch, so loops take more."""
         samples = self.batch_slots // steps
+        if self.listed and feed.samples > 1:
+            tile_bytes = self.bytes_of_a_tile(next(feed.sparse_batches(1)))
+            samples = _batch_slots(tile_bytes) // steps
         if self.in_turns:
             room = _LOOP_BYTES * TILE // (self.tile_bytes * steps)
             samples = max(samples, min(_LOOP_SAMPLES, room))
@@ -124,8 +137,11 @@ class Plan:
         still = [n for n in network.nodes if n.sources and not _varies(n)]
         in_each_slot = set(self.nodes) - self.spiking - self.tabled - made_only_of(windows, still)
         self.tile_bytes = self.row + sum(self.nodes[name].size for name in in_each_slot) * TILE * 4
-        tiles = int(np.clip(_BATCH_BYTES // self.tile_bytes, 2, _MAX_BATCH_TILES))
-        self.batch_slots = TILE * (tiles - tiles % CHUNK or tiles)
+        self.batch_slots = _batch_slots(self.tile_bytes)
+        others = [x for x in network.nodes if not (isinstance(x, n.Synapses) and suits(x))]
+        self.listed = {node.name for node in self.inputs if not (node.spiking or node.offset)}
+        """The inputs of values that are read entry by entry, if they come so."""
+        self.listed -= {source for node in others for source in node.sources}
 
     def _graded_synapses(self, names: Iterable[str]) -> dict[str, GradedSynapses]:
         found = [cast(n.Synapses, self.nodes[name]) for name in names]
@@ -289,6 +305,11 @@ class Plan:
         """Whether a loop is one population, which reads its own spikes only through its tables."""
         population = self.populations.get(stages[0]) if len(stages) == 1 else None
         return bool(population and set(population.extra_sources).isdisjoint(self.loops[stages[0]]))
+
+
+def _batch_slots(tile_bytes: int) -> int:
+    tiles = int(np.clip(_BATCH_BYTES // tile_bytes, 2, _MAX_BATCH_TILES))
+    return TILE * (tiles - tiles % CHUNK or tiles)
 
 
 def _varies(node: n.Node) -> bool:
