@@ -35,6 +35,9 @@ def sweep(
     table: Annotated[list[str] | None, Option(help="Run only this table. Repeatable.")] = None,
     only: Only = None,
     quick: Annotated[bool, Option("--quick", help="Use the file's short trial settings.")] = False,
+    front_by: Annotated[
+        str | None, Option(help="The front's metric, such as rmse. By default the readout's own.")
+    ] = None,
     keep_trainings: Annotated[
         bool, Option("--keep-trainings", help="Use another release's checkpoints in the folder.")
     ] = False,
@@ -60,7 +63,7 @@ def sweep(
             )
         given[name] = value
     with working("Planning"):
-        study = Study.of(file, folder, table or (), only or (), quick, given)
+        study = Study.of(file, folder, table or (), only or (), quick, given, None, front_by)
     if dry_run:
         show(as_json, *_described(study))
         return

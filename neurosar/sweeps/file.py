@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
 from neurosar.errors import BadFileError
 from neurosar.sweeps.measures import MEASURES, measure_name
@@ -29,7 +29,7 @@ class RowSpec(Section):
     """In the file, `published` stands among the row's settings."""
 
     grid: CheckedGrid = Field(default={})
-    published: dict[MeasureName, NonNegativeFloat] = Field(default={})
+    published: dict[MeasureName, FiniteFloat] = Field(default={})
 
     @model_validator(mode="before")
     @classmethod
@@ -42,6 +42,8 @@ class RowSpec(Section):
     @model_validator(mode="after")
     def _shares(self) -> "RowSpec":
         for name, value in self.published.items():
+            if value < 0 and not name.endswith("r2"):
+                raise ValueError(f"the published {name} must be greater than or equal to 0")
             if MEASURES[name].unit == "%" and value > 1:
                 raise ValueError(f"the published {name} is a share from 0 to 1, not {value:g}")
         return self
@@ -73,6 +75,7 @@ class SweepFile(TableSpec):
 
     format_version: int = Field(default=VERSION, ge=1, le=VERSION)
     published_in: str = ""
+    front_by: str = ""
     tables: dict[Annotated[Text, BeforeValidator(str)], TableSpec] = Field(
         default={}, max_length=1000
     )

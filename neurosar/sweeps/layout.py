@@ -23,6 +23,7 @@ _PLAIN = (
     "checkpoint",
     "preset",
     "model",
+    "readout",
     "fusion",
     "target",
     "method",

@@ -1,8 +1,11 @@
 """The figures that steps give, which are the columns of a sweep's tables."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from neurosar.documents.tables import PLAIN
 from neurosar.models.catalogue import spelt
+from neurosar.runs.task_metrics import metric
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,19 @@ class Measure:
     """Whether a seed could change it, so that a deviation of 0 is worth showing."""
 
 
+def _of_metric(name: str, usual: bool = False, before: bool = False) -> Measure:
+    heading, unit, _ = metric(name)
+    return Measure(heading + " before conversion" * before, unit or PLAIN, usual)
+
+
+_LEADING = ("iou", "r2", "rmse")
+_OF_READOUTS = {
+    **{name: _of_metric(name, True) for name in _LEADING},
+    **{name: _of_metric(name) for name in ("mae", "mse", "top2", "top3", "top5", "top10")},
+    **{f"float_{name}": _of_metric(name, before=True) for name in _LEADING},
+}
 MEASURES = {
+    **_OF_READOUTS,
     "accuracy": Measure("accuracy", "%", True),
     "majority_baseline": Measure("majority class", "%", True, varies=False),
     "precision": Measure("precision", "%"),
@@ -32,6 +47,7 @@ MEASURES = {
     "float_accuracy": Measure("before conversion", "%"),
     "chip_deviation": Measure("deviation over chips", "%", True),
     "samples": Measure("samples", varies=False),
+    "time_bin": Measure("time bin", "s", varies=False),
     "parameters": Measure("parameters", varies=False),
     "operations": Measure(
         "operations",
@@ -73,6 +89,22 @@ MEASURES = {
     "duty": Measure("duty", "%", True),
     "missed_deadlines": Measure("deadlines missed", "%", True),
 }
+
+
+def measure(name: str) -> Measure:
+    """Any other name is that of one of the user's metrics."""
+    return MEASURES.get(name) or _of_metric(name, True)
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Give each name once, with the user's own metrics first."""
+    given = dict.fromkeys(names)
+    return [x for x in given if x not in MEASURES] + [x for x in MEASURES if x in given]
+
+
+def follows_readout(name: str) -> bool:
+    """Whether this is a metric that only some steps can give."""
+    return name in _OF_READOUTS or name not in MEASURES
 
 
 def measure_name(given: str) -> str:

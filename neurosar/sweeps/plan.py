@@ -4,7 +4,7 @@ A point's settings are those that its steps take. The others do not apply to it,
 `weight_bits` on `float`, so points that differ only in them are one point.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -13,15 +13,18 @@ from typing import Any
 
 from neurosar import targets
 from neurosar.compiler.compiling import check_options, runs_sigma_delta
+from neurosar.data.event_files import holds_events
 from neurosar.errors import NeurosarError
 from neurosar.fpga.design_file import load_design
 from neurosar.fpga.methods import METHODS, TENSORRT
 from neurosar.fpga.search.request import COMPOSITE_METHODS, FFT_METHODS
 from neurosar.models.catalogue import BASELINES, MODELS, choose, fetch
+from neurosar.runs.task_metrics import OwnMetrics
 from neurosar.sar.catalogue import DEFAULT_PRESET, PRESETS
 from neurosar.sweeps import fpga_work, work
 from neurosar.sweeps.file import Synthetic
-from neurosar.sweeps.settings import TRAINING, Point, names_a_file
+from neurosar.sweeps.held import Held
+from neurosar.sweeps.settings import TRAINING, Point, names_a_file, names_an_object
 from neurosar.sweeps.steps import Source, Step
 from neurosar.targets.files import kind_of
 from neurosar.targets.fpga import load_fpga
@@ -47,7 +50,12 @@ class Planned:
 class Planner:
     """Reads each file once, however many points name it."""
 
-    def __init__(self, synthetic: Synthetic | None = None) -> None:
+    def __init__(
+        self, synthetic: Synthetic | None, objects: Mapping[str, Any], metrics: OwnMetrics | None
+    ) -> None:
+        self.objects, self.held = objects, cache(self._held)
+        self.metrics = Held.of_code(dict(metrics)) if metrics else None
+        self.holds_events = cache(holds_events)
         self.files: list[Path] = []
         self.source = cache(self._source)
         self.hardware = cache(targets.load_target)
@@ -65,6 +73,12 @@ class Planner:
         self.files += source.stamps
         return source
 
+    def _held(self, name: str, is_data: bool, batch_first: bool | None) -> Held:
+        if name not in self.objects:
+            raise NeurosarError(f"{name} stands for an object, which only Python can pass.")
+        given = self.objects[name]
+        return Held.of_data(given, batch_first) if is_data else Held.of_code(given)
+
     def plan(self, point: Point) -> Planned:
         plan = _Plan(self, point)
         steps = plan.steps()
@@ -80,6 +94,9 @@ class _Plan:
     def take(self, name: str) -> Any:
         """Note that a setting applies, and give its value or the Source of its file."""
         value = self.taken[name] = self.point.get(name)
+        if names_an_object(value):
+            is_data = name in ("data", "test")
+            return self.planner.held(value, is_data, self.take("batch_first") if is_data else None)
         return self.planner.source(value, name == "model") if names_a_file(name, value) else value
 
     def take_all(self, names: Iterable[str]) -> dict[str, Any]:
@@ -121,17 +138,29 @@ class _Plan:
         """`data: none` turns down the stand-in too."""
         return bool(self.point.get("data", self.planner.stand_in))
 
-    def data(self) -> Source | Step:
+    def data(self) -> Source | Held | Step:
         if not (found := self.has_data and (self.take("data") or self.planner.stand_in)):
             raise NeurosarError("The sweep has no data. Give --data, or 'data' in its grid.")
         return found
 
-    def scored(self) -> Source | Step:
-        """The file of the samples to score on."""
+    def scored(self) -> Source | Held | Step:
+        """The samples to score on."""
         found = self.take("test") or self.data()
         if self.point.get("checkpoint") and isinstance(found, Source):
             self.planner.require_unseen(*map(self.point.get, ("checkpoint", "data", "test")))
+        elif isinstance(found, Held) and found.has_labels and not self.point.get("test"):
+            raise work.lacks_test("The data", self.point["checkpoint"])
         return found
+
+    def reading(self, *data: object) -> dict[str, Any]:
+        """How to read the data. Unless it bins events, a step time only prices a run."""
+        found = self.take_all(["batch_first"] * any(isinstance(each, Held) for each in data))
+        return found | self.take_all(["step_time"] * any(map(self.has_events, data)))
+
+    def has_events(self, data: object) -> bool:
+        if isinstance(data, Source):
+            return self.planner.holds_events(Path(data.given))
+        return isinstance(data, Held) and data.has_events
 
     def arguments(self, model: str) -> dict[str, Any] | None:
         arguments = dict(self.take("arguments") or {})
@@ -160,12 +189,15 @@ class _Plan:
 
     def training(self, for_chip: bool = False) -> Step:
         model, data, test = self.model_name(), self.data(), self.take("test")
-        if isinstance(data, Source):
-            self.planner.require_test_part(data.given, test and test.given)
+        if not (test or isinstance(data, Step)):
+            self.planner.require_test_part(data.given if isinstance(data, Source) else None)
         settings = self.take_all([*TRAINING, *["steps"] * (model not in BASELINES)])
-        work.check_training(self.point.get("preset"), settings)
+        work.check_training(self.point.get("preset"), settings, self.planner.metrics)
         arguments = {
-            **self.take_all(["preset", "model", "weights"]),
+            **self.take_all(["preset", "model", "weights", "model_output", "readout"]),
+            **self.take_all(["input_shape"] * self.has_events(data)),
+            **self.reading(data, test),
+            "metrics": self.planner.metrics,
             **settings,
             "data": data,
             "test": test,
@@ -191,11 +223,12 @@ class _Plan:
             converting |= self.take_all(
                 ["steps", "input_shape", "input_kind", "dt", "reset", "exporter", "neuron"]
             )
-            converting |= self.take_all(["snntorch_version"])
+            converting |= self.take_all(["snntorch_version", "model_output", "readout"])
             converting["arguments"] = self.arguments("") if "model" in converting else None
         if hardware:
             converting |= self.weight_options(hardware) | self.take_all(["rewrite"])
             converting |= {"data": self.data(), "mapping": hardware.cores and self.take("mapping")}
+            converting |= self.reading(self.data())
             if isinstance(checkpoint, Source) or self.model_name() not in MODELS.keys() - BASELINES:
                 converting |= self.take_all(["max_changed"])
         network = Step("convert", work.convert, converting, "network.h5")
@@ -204,7 +237,13 @@ class _Plan:
             "data": self.scored(),
             "seed": self.seed(),
             "limit": self.take("limit"),
+            "metrics": self.planner.metrics,
+            **self.reading(self.scored()),
         }
+        if self.has_events(self.scored()):
+            simulating |= {"is_binned": True, "steps": self.take("steps")}
+        if isinstance(readout := self.take("readout"), Held):  # which no network's file holds
+            simulating["readout"] = readout
         if hardware and hardware.mismatch:
             simulating |= self.take_all(["mismatch", "mismatched_chips"])
         run = Step("simulate", work.simulate, simulating, "run.h5")
@@ -214,6 +253,8 @@ class _Plan:
     def pricing(self, run: Step) -> list[Step]:
         """A run serves every operating point, and its own step prices it flat out."""
         point = self.take_all(["rate", "step_time", "port"])
+        if run.arguments.get("is_binned"):  # its own step prices it in real time
+            point["step_time"] = None
         is_usual = all(value is None for value in point.values())
         return [] if is_usual else [Step("price", work.price, {"run": run, **point})]
 

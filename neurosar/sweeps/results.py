@@ -15,7 +15,8 @@ from neurosar.sweeps.notes import notes_on
 from neurosar.sweeps.rows import Row, SweepTable
 from neurosar.sweeps.tables import records_of, tables_of
 
-VERSION = 1
+VERSION = 2
+"""Version 1 has no front_by, and no other scores than those of classes."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,6 +31,7 @@ class Sweep(Documented):
         notes: The sweep file's notes, and notes on the points and settings that were left out.
         steps: The number of steps that the points need.
         computed: How many of them this call finished. The others were stored, or failed.
+        front_by: The metric of the front, if another than the readout's own was asked for.
 
     Example:
         ```python
@@ -47,6 +49,7 @@ class Sweep(Documented):
     notes: tuple[str, ...]
     steps: int
     computed: int
+    front_by: str = ""
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -65,12 +68,13 @@ class Sweep(Documented):
 
     @property
     def front(self) -> list[Row]:
-        """The rows that no other beats in accuracy, energy and latency together, by their means.
+        """The rows that no other beats in score, energy and latency together, by their means.
 
-        Rows compete only at the same operating point, and on the same samples or, without data,
-        with the same model and shape. The most accurate row comes first.
+        The score is the readout's accuracy, IoU or R2, or the metric of `front_by`. Rows compete
+        only at the same operating point, and on the same samples or, without data, with the same
+        model and shape. The row with the best score comes first.
         """
-        return pareto_front(self.rows)
+        return pareto_front(self.rows, self.front_by)
 
     @property
     def failures(self) -> list[str]:
@@ -95,7 +99,7 @@ class Sweep(Documented):
         return Document(
             title=self.title,
             notes=self._all_notes,
-            tables=tables_of(self.tables, self.rows, self.front),
+            tables=tables_of(self.tables, self.rows, self.front, self.front_by),
             data=self._data,
             records=partial(records_of, self.tables, self.notes),
             charts=self._charts,
@@ -124,4 +128,6 @@ class Sweep(Documented):
         from neurosar.sweeps.chart import draw_front  # matplotlib is slow to import
 
         rows = rivals(self.rows)
-        return {"front": partial(draw_front, rows, self.front)} if len(rows) > 1 else {}
+        return (
+            {"front": partial(draw_front, rows, self.front, self.front_by)} if len(rows) > 1 else {}
+        )

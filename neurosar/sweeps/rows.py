@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from neurosar.findings import Finding, stored_notes
 from neurosar.support.fingerprint import release
 from neurosar.sweeps.layout import PlannedRow
-from neurosar.sweeps.measures import MEASURES
+from neurosar.sweeps.measures import follows_readout, in_order
 from neurosar.sweeps.plan import Planned
 from neurosar.sweeps.settings import Point
 from neurosar.sweeps.store import Store
@@ -19,7 +19,7 @@ class PointResult:
 
     Attributes:
         seed: The seed of its training, its Poisson spikes and its mismatch.
-        figures: Its figures by name, such as "accuracy" and "energy", in SI units. Text, such as
+        figures: Its figures by name, such as "r2" and "energy", in SI units. Text, such as
             "does not fit", says why there is no number. It is empty if the point failed.
         files: The paths of the checkpoint, network and run that its steps wrote, under "train",
             "convert", and "simulate" or "emulate".
@@ -44,6 +44,8 @@ class PointResult:
                 error = failures.get(step.key, f"{step.kind}: its record is not in the folder.")
                 figures = {}
                 break
+            if step.kind in ("simulate", "emulate"):  # torch's scores are not the target's
+                figures = {k: v for k, v in figures.items() if not follows_readout(k)}
             figures |= record.figures
             notes += stored_notes(record.notes)
             if record.written_by != release():
@@ -103,10 +105,10 @@ class Row:
         """Give a copy that has these points too, and means over all of them."""
         points = tuple({point.seed: point for point in (*self.points, *more)}.values())
         ours: dict[str, OverSeeds | str] = {}
-        for name in MEASURES:
-            if given := [point.figures[name] for point in points if name in point.figures]:
-                reason = next((value for value in given if isinstance(value, str)), None)
-                ours[name] = reason or OverSeeds.of([float(value) for value in given])
+        for name in in_order(name for point in points for name in point.figures):
+            given = [point.figures[name] for point in points if name in point.figures]
+            reason = next((value for value in given if isinstance(value, str)), None)
+            ours[name] = reason or OverSeeds.of([float(value) for value in given])
         return replace(self, ours=ours, points=points)
 
     def mean(self, measure: str) -> float | None:

@@ -19,7 +19,9 @@ from pydantic import (
     ValidationError,
 )
 
+from neurosar.errors import NeurosarError
 from neurosar.models.catalogue import literal, spelt
+from neurosar.network.readout_choice import check_readout
 
 MAX_VALUES = 10_000
 
@@ -60,6 +62,14 @@ def _shape(given: object) -> str:
     if not re.fullmatch(r"[1-9]\d*(x|(x[1-9]\d*)+)", text := str(given).lower().replace(" ", "")):
         raise ValueError("write a shape as 2x64x64, and a flat one as 784x")
     return text.removesuffix("x")
+
+
+def _readout(given: str) -> str:
+    try:
+        check_readout(None if names_an_object(given) else _one_text(given))
+    except NeurosarError as error:
+        raise ValueError(str(error)) from None
+    return given
 
 
 def _lower(given: object) -> object:
@@ -112,6 +122,9 @@ SETTINGS: dict[str, Any] = {
     "fusion": Name,
     "arguments": dict[str, Annotated[_Scalar | list[_Scalar], AfterValidator(_argument)]],
     "weights": File,
+    "model_output": Annotated[NonNegativeInt | Text, Field(union_mode="left_to_right")],
+    "readout": Annotated[Text, AfterValidator(_readout)],
+    "batch_first": bool,
     "steps": PositiveInt,
     **TRAINING,
     "train_for_target": bool,
@@ -195,8 +208,14 @@ def _checked(name: str, value: object) -> object:
         raise ValueError(f"'{name}' is '{value[:60]}': {problem}") from None
 
 
+def names_an_object(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(r"<[a-z]+\d*>", value))
+
+
 def names_a_file(name: str, value: Any) -> bool:
     kind = SETTINGS[name]
+    if names_an_object(value):
+        return False
     if value is None or kind is File:
         return value is not None
     return _is_code(value) if kind is Model else kind is NameOrFile and _is_file(value)

@@ -3,20 +3,23 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from neurosar.data.event_files import Tree, holds_events
 from neurosar.errors import NeurosarError
 from neurosar.runs.provenance import file_hash
 from neurosar.support.files import require_file, stamp
+from neurosar.sweeps.held import Held
 from neurosar.sweeps.model_imports import imported_by
 
 
 @dataclass(frozen=True)
 class Source:
-    """A file of the user's, or a model's code with the user's modules that it imports."""
+    """A file or folder of the user's, or a model's code with the user's modules that it imports."""
 
     given: str
     """The path, or the FILE.py:CLASS, that the step's function gets."""
@@ -33,6 +36,12 @@ class Source:
                 "Name the model as FILE.py:CLASS, so that a change to the file is noticed."
             )
         path = Path(name)
+        if not is_code and path.is_dir() and holds_events(path):
+            with ExitStack() as stack:
+                names = Tree(path, stack).names
+            listing = json.dumps([[str(each), file_hash(path / each)] for each in names])
+            stamps = {path / each: stamp(path / each) for each in names}
+            return cls(given, hashlib.sha256(listing.encode()).hexdigest(), stamps, ())
         require_file(path)
         modules = imported_by(path) if is_code else {}
         stamps = {each: stamp(each) for each in (path, *modules.values())}
@@ -55,7 +64,7 @@ class Step:
     work: Callable[..., Outcome]
     """It is called in a worker with the path of the product, and the arguments as keywords."""
     arguments: Mapping[str, Any]
-    """Plain values, Sources, and Steps, which stand for their products. None is left out."""
+    """Plain values, Sources, Held objects, and Steps for their products. None is left out."""
     product: str | None = None
     """The name of the file that it writes, if any."""
     alone: bool = False
@@ -85,7 +94,7 @@ class Step:
         def known_by(value: object) -> object:
             if isinstance(value, Step):
                 return {"step": value.key}
-            return {"sha256": value.digest} if isinstance(value, Source) else value
+            return {"sha256": value.digest} if isinstance(value, Source | Held) else value
 
         return {name: known_by(value) for name, value in self.given.items()}
 

@@ -9,10 +9,12 @@ from typing import Any
 from neurosar.engine.backend import available_threads
 from neurosar.errors import NeurosarError, whole_number
 from neurosar.findings import Finding, warns_of_findings
+from neurosar.runs.task_metrics import OwnMetrics, check_own_metrics, is_built_in
 from neurosar.support.overwriting import check_output, made_from
 from neurosar.sweeps.file import Quick, SweepFile, read_sweep
+from neurosar.sweeps.held import Names
 from neurosar.sweeps.layout import PlannedTable, chosen, lay_out, matching
-from neurosar.sweeps.measures import MEASURES
+from neurosar.sweeps.measures import MEASURES, in_order, measure
 from neurosar.sweeps.plan import Planner
 from neurosar.sweeps.results import Sweep
 from neurosar.sweeps.rows import Row, SweepTable
@@ -38,6 +40,8 @@ def sweep(
     tables: str | int | Sequence[str | int] = (),
     only: str | Sequence[str] = (),
     quick: bool = False,
+    metrics: OwnMetrics | None = None,
+    front_by: str | None = None,
     keep_trainings: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -60,6 +64,9 @@ def sweep(
         tables: The keys of the tables to run. By default all are run.
         only: The rows to run, by name or by a pattern such as "*-t4".
         quick: Whether to use the short trial settings of the file's `quick` section.
+        metrics: Further metrics, as a dict from a name to a function of labels and predictions.
+        front_by: The metric of the front, in place of the file's or the readout's own. One of your
+            `metrics` is best at its largest, or with a minus before its name at its least.
         keep_trainings: Whether to use the checkpoints that another release of neurosar left in
             the folder. Otherwise every step is done again after an upgrade.
         workers: The number of local processes. By default they fill the cores, and with 0
@@ -69,7 +76,8 @@ def sweep(
         progress: Is called with the number of steps that have ended, and the number to do.
         on_line: Is called with each line that a step prints, and with a line when it ends.
         **settings: Values, or lists of them, that replace the file's, such as `data="ships.h5"`
-            or `seed=[0, 1, 2]`.
+            or `seed=[0, 1, 2]`. Here and in a dict, `data` and `test` can be anything that `train`
+            takes, and `readout` and `loss` can be functions.
 
     Returns:
         The results, with their `rows`, their `front` and their `failures`.
@@ -89,7 +97,7 @@ def sweep(
         result.save("sweep.html")
         ```
     """
-    study = Study.of(file, folder, listed(tables), listed(only), quick, settings)
+    study = Study.of(file, folder, listed(tables), listed(only), quick, settings, metrics, front_by)
     if keep_trainings:
         study.keep_trainings()
     return study.run(workers, scheduler, progress, on_line)
@@ -114,19 +122,25 @@ class Study:
         only: Sequence[str],
         quick: bool,
         settings: Mapping[str, object],
+        metrics: OwnMetrics | None = None,
+        front_by: str | None = None,
     ) -> "Study":
-        file, path = read_sweep(given)
+        names = Names()
+        file, path = read_sweep(names.replaced(given))
+        file = file.model_copy(
+            update={"front_by": _checked_score(front_by or file.front_by, metrics)}
+        )
         name, home = (path.stem, path.parent) if path else ("sweep", Path())
         if quick and file.quick is None:
             raise NeurosarError(f"{path or 'The sweep'} has no 'quick' section. Leave out --quick.")
         short = file.quick if quick and file.quick else Quick()
         try:
-            overrides = anchored(checked_grid(settings), Path())
+            overrides = anchored(checked_grid(names.replaced(settings)), Path())
         except ValueError as error:
             raise NeurosarError(f"Among the settings that replace the file's, {error}") from None
         store = Store.at(Path(f"{name}-results" if folder is None else folder))
         overrides = anchored(short.grid, home) | overrides
-        planner = Planner(short.synthetic)
+        planner = Planner(short.synthetic, names.objects, metrics)
         tables, left_out = lay_out(file, home, overrides, planner)
         chosen(tables, (), short.only)  # a slip in them shows, whichever tables are run
         tables = chosen(tables, list(map(str, keys)), only)
@@ -203,6 +217,7 @@ class Study:
             notes=tuple(self.notes),
             steps=len(labels),
             computed=len(steps) - len(runner.failures),
+            front_by=self.file.front_by,
         )
         _log.info("Finished %d steps, and %d failed", result.computed, len(runner.failures))
         made_from(result, self).save(self.store.root / RESULTS)
@@ -211,13 +226,28 @@ class Study:
     def _gathered(self, table: PlannedTable, failures: Mapping[str, str]) -> SweepTable:
         rows = tuple(Row.of(row, self.store, failures) for row in table.rows)
         paced = ("max_throughput", "power") if any("duty" in row.ours for row in rows) else ()
-        columns = table.columns or [
-            name
-            for name, measure in MEASURES.items()
-            if name in paced
-            or any(name in row.published or (measure.usual and name in row.ours) for row in rows)
-        ]
+        measured = [name for row in rows for name in row.ours]
+        usual = [*paced, *(name for name in measured if measure(name).usual)]
+        usual += [name for row in rows for name in row.published]
+        score = self.file.front_by.removeprefix("-")
+        asked = in_order(name for name in measured if name not in MEASURES or name == score)
+        columns = (
+            dict.fromkeys([*table.columns, *asked]) if table.columns else in_order(usual + asked)
+        )
         return SweepTable(table.key, table.title, tuple(columns), rows, tuple(table.notes))
+
+
+def _checked_score(by: str, metrics: OwnMetrics | None) -> str:
+    check_own_metrics(metrics)
+    if taken := MEASURES.keys() & (metrics or {}).keys():
+        raise NeurosarError(f"A sweep has a figure '{min(taken)}'. Give your metric another name.")
+    if not by or by.removeprefix("-") in (metrics or ()):
+        return by
+    if not (is_built_in(name := by.strip().lower().replace("-", "_")) or name == "macro_f1"):
+        raise NeurosarError(
+            f"front_by takes a metric, such as accuracy, r2, rmse or one of `metrics`, not '{by}'."
+        )
+    return name
 
 
 def _usual_workers(steps: Sequence[Step]) -> int:

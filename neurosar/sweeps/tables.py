@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from neurosar.documents.tables import Cell, Number, Table, si_unit
+from neurosar.documents.tables import PLAIN, Cell, Number, Table, si_unit
 from neurosar.findings import findings_in
 from neurosar.support.text import si
-from neurosar.sweeps.front import OBJECTIVES, job_of, rivals
-from neurosar.sweeps.measures import MEASURES
+from neurosar.sweeps.front import job_of, objectives, rivals
+from neurosar.sweeps.measures import in_order, measure
 from neurosar.sweeps.rows import Row, SweepTable
 from neurosar.sweeps.settings import SETTINGS
 
@@ -26,17 +26,17 @@ class _Mean(Number):
         values = (self.value,) if self.deviation is None else (self.value, self.deviation)
         if self.unit == "%" and 0 < self.value < 1e-4:  # a duty, or a few missed deadlines
             return "<0.01%"
+        if self.unit == PLAIN:
+            return " +- ".join(str(Number(x, PLAIN)) for x in values)
         return " +- ".join(f"{x:.2%}" if self.unit == "%" else si(x, self.unit) for x in values)
 
 
-def _ours(row: Row, measure: str) -> Cell:
-    if isinstance(found := row.ours.get(measure, ""), str):
+def _ours(row: Row, name: str) -> Cell:
+    if isinstance(found := row.ours.get(name, ""), str):
         return found
     # The size of a model, or of a class, is the same for every seed.
-    is_constant = found.lowest == found.highest and not MEASURES[measure].varies
-    return _Mean(
-        found.mean, MEASURES[measure].unit, deviation=None if is_constant else found.deviation
-    )
+    is_constant = found.lowest == found.highest and not measure(name).varies
+    return _Mean(found.mean, measure(name).unit, deviation=None if is_constant else found.deviation)
 
 
 def _table(table: SweepTable) -> Table:
@@ -54,21 +54,23 @@ def _table(table: SweepTable) -> Table:
         lines.append([row.name, *["ours"] * beside, *[seeds] * has_seeds, *figures])
         if row.published:
             figures = [
-                _Mean(row.published[name], MEASURES[name].unit) if name in row.published else ""
+                _Mean(row.published[name], measure(name).unit) if name in row.published else ""
                 for name in columns
             ]
             lines.append(["", "published", *[""] * has_seeds, *figures])
-    headings = [MEASURES[name].heading for name in columns]
+    headings = [measure(name).heading for name in columns]
     header = ["Row", *["figures"] * beside, *["seeds"] * has_seeds, *headings]
     return Table(table.key, table.title, header, lines, table.notes)
 
 
-def tables_of(tables: Sequence[SweepTable], rows: list[Row], front: list[Row]) -> list[Table]:
+def tables_of(
+    tables: Sequence[SweepTable], rows: list[Row], front: list[Row], by: str
+) -> list[Table]:
     """Give the sweep file's tables, and that of the front if several of the `rows` compete."""
     found = list(map(_table, tables))
     if len(priced := rivals(rows)) > 1:
         title = f"Pareto front: {len(front)} of the {len(priced)} rows that have these figures"
-        columns = tuple(name for name in OBJECTIVES if any(name in row.ours for row in front))
+        columns = tuple(objectives(front, by))
         numbered = (replace(x, name=f"{n}. {x.name}", published={}) for n, x in enumerate(front, 1))
         notes = (_SEVERAL_FRONTS,) * (len(set(map(job_of, front))) > 1)
         found.append(_table(SweepTable("front", title, columns, tuple(numbered), notes)))
@@ -79,8 +81,8 @@ def records_of(tables: Sequence[SweepTable], notes: Sequence[str]) -> Iterator[l
     """Give a line for each point and each published row, in full precision and SI units."""
     rows = [(table.key, row) for table in tables for row in table.rows]
     settings = [n for n in SETTINGS if any(row.settings.get(n) is not None for _, row in rows)]
-    measures = [n for n in MEASURES if any(n in row.ours or n in row.published for _, row in rows)]
-    headings = [f"{n} ({si_unit(MEASURES[n].unit)})" if MEASURES[n].unit else n for n in measures]
+    measures = in_order(name for _, row in rows for name in (*row.ours, *row.published))
+    headings = [f"{n} ({unit})" if (unit := si_unit(measure(n).unit)) else n for n in measures]
     yield ["table", "row", "figures", *settings, "seed", *headings, "error", "findings"]
     for key, row in rows:
         entries: list[Any] = [("ours", p.seed, p.figures, p.error, p.notes) for p in row.points]

@@ -12,6 +12,7 @@ from neurosar.errors import NeurosarError
 from neurosar.findings import notes_to_store
 from neurosar.runs.provenance import file_hash
 from neurosar.support.files import stamp, write_text
+from neurosar.sweeps.held import Held
 from neurosar.sweeps.model_imports import afresh
 from neurosar.sweeps.steps import Source, Step
 from neurosar.sweeps.store import LOG, Record, Store, has_product
@@ -71,7 +72,7 @@ def _as_passed(value: object, store: Store) -> object:
     """A step's function gets the user's files, and other steps' products, by their paths."""
     if isinstance(value, Step):
         return str(store.product(value))
-    return value.given if isinstance(value, Source) else value
+    return value.given if isinstance(value, Source | Held) else value
 
 
 def _require_unchanged(step: Step, written: Path | None = None) -> None:

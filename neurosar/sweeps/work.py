@@ -11,6 +11,7 @@ import numpy as np
 
 from neurosar.compiler import conversion
 from neurosar.costs.energy import Item
+from neurosar.data.event_files import holds_events
 from neurosar.data.files import contents, is_ours
 from neurosar.errors import BadFileError, NeurosarError
 from neurosar.findings import LEAKY, Finding, NeurosarWarning
@@ -19,10 +20,15 @@ from neurosar.models.catalogue import BASELINES, choose, fetch
 from neurosar.reporting.figures import Figures
 from neurosar.reporting.report import report
 from neurosar.runs.metrics import Accuracy, Scores
+from neurosar.runs.run import Run
+from neurosar.runs.task_metrics import OwnMetrics, metrics_of
 from neurosar.sar.catalogue import DEFAULT_PRESET, PRESETS
 from neurosar.simulator import simulation
+from neurosar.sweeps.held import Held
+from neurosar.sweeps.measures import MEASURES
 from neurosar.sweeps.steps import Outcome
 from neurosar.targets import Hardware, load_target, paper_accounting
+from neurosar.training.reading import all_seeded, parts_of
 
 SCORES = ("accuracy", "precision", "recall", "f1", "macro_f1")
 COSTS = (
@@ -56,34 +62,44 @@ def synthetic(product: Path, chips: int, size: int) -> Outcome:
 
 
 def _has_test_part(data: str) -> bool:
+    if holds_events(Path(data)):
+        return "test" in parts_of(data)
     arrays = contents(Path(data))
     return is_ours(Path(data)) and "is_test" in arrays and bool(arrays["is_test"].whole().any())
 
 
-def scored_part(data: str) -> str:
-    return "test" if _has_test_part(data) else "all"
+def scored_part(data: object) -> str | None:
+    return ("test" if _has_test_part(data) else "all") if isinstance(data, str) else None
 
 
 def shape_of(text: str | None) -> tuple[int, ...] | None:
     return tuple(map(int, text.lower().split("x"))) if text else None
 
 
-def require_test_part(data: str, test: str | None) -> None:
-    if test is None and not _has_test_part(data):
-        raise BadFileError(f"{data} has no test part. Give --test, or use neurosar data prepare.")
+def require_test_part(path: str | None) -> None:
+    """Data that is no file has no parts."""
+    if path is None or not _has_test_part(path):
+        raise BadFileError(
+            f"{path or 'The data'} has no test part. Give --test, or use neurosar data prepare."
+        )
+
+
+def lacks_test(data: str | None, checkpoint: str) -> BadFileError:
+    return BadFileError(
+        f"{data} has no test part, so {Path(checkpoint).name} would be scored on what may be "
+        "its training data. Name the samples to score as 'test' (--test). If it never saw "
+        "these, that can be the same file."
+    )
 
 
 def require_unseen(checkpoint: str, data: str | None, test: str | None) -> None:
     """A checkpoint is scored only on samples that are set apart, and that it has not learnt."""
     scored, described = test or data or "", None
-    if "labels" not in (arrays := contents(Path(scored))):
+    arrays = {"labels"} if holds_events(Path(scored)) else contents(Path(scored))
+    if "labels" not in arrays:
         return
     if test is None and not _has_test_part(scored):
-        raise BadFileError(
-            f"{data} has no test part, so {Path(checkpoint).name} would be scored on what may be "
-            "its training data. Name the samples to score as 'test' (--test). If it never saw "
-            "these, that can be the same file."
-        )
+        raise lacks_test(data, checkpoint)
     if Path(checkpoint).suffix.lower() in (".nir", ".net"):
         return  # they have no record of their training, and need no torch
     from neurosar.models.trained import description_of
@@ -92,7 +108,9 @@ def require_unseen(checkpoint: str, data: str | None, test: str | None) -> None:
 
     with suppress(NeurosarError):  # damage, which its own points will report
         described = description_of(checkpoint)
-    if described and "images" in arrays and not (ships := open_ships(scored)).leaky:
+    if not (described and "images" in arrays and marks_in(described.training)):
+        return
+    if not (ships := open_ships(scored)).leaky:
         require_apart(marks_in(described.training), ships.scored, scored, checkpoint)
 
 
@@ -104,17 +122,20 @@ def checked_fusion(fusion: str) -> str:
     return numbered.get(fusion) or choose(names, fusion, "fusion")
 
 
-def check_training(preset: str | None, settings: dict[str, Any]) -> None:
-    given = {name: value for name, value in settings.items() if value is not None}
+def check_training(preset: str | None, settings: dict[str, Any], metrics: Held | None) -> None:
+    given = {k: v.given if isinstance(v, Held) else v for k, v in settings.items() if v is not None}
+    if metrics and given.get("best_by") in metrics.given:
+        del given["best_by"]
     replace(fetch(PRESETS, preset or DEFAULT_PRESET, "preset").settings, **given)
 
 
 def train(
     product: Path,
-    data: str,
+    data: object,
     threads: int,
     target: str | None = None,
     mismatch: float | None = None,
+    input_shape: str | None = None,
     **options: Any,
 ) -> Outcome:
     from neurosar.models.checkpoint import require_safe_unpickling
@@ -133,13 +154,16 @@ def train(
             left.unlink()
     if not product.exists():
         hardware = _with_mismatch(load_target(target), mismatch) if target else None
+        options["input_shape"] = shape_of(input_shape)
         with torch_threads(threads):
             training.train(data, product, target=hardware, resume=True, on_epoch=print, **options)
     trained = description_of(product)
     assert trained is not None
     facts, scores = trained.training, trained.training["test"]
-    figures = {name: scores[name] for name in ("accuracy", "majority_baseline", "samples")}
-    figures |= {**scores["weighted"], "macro_f1": scores["macro"]["f1"]}
+    figures = {**scores.get("metrics", {}), "samples": scores["samples"]}
+    if np.sum(scores.get("confusion", 0)) == scores["samples"]:  # each sample has one class
+        figures |= {name: scores[name] for name in ("accuracy", "majority_baseline")}
+        figures |= {**scores["weighted"], "macro_f1": scores["macro"]["f1"]}
     figures["parameters"] = facts["parameters"]
     if trained.model in BASELINES:
         shape = tuple(trained.input_shape)
@@ -148,7 +172,8 @@ def train(
         flops = Item.priced("", figures["operations"], paper_accounting().flop)
         figures["paper_energy"] = flops.joules
     notes = [SYNTHETIC] * facts["synthetic"] + [LEAKY] * facts["leaky"]
-    return Outcome(figures, tuple(notes))
+    notes += [Finding(*each) for each in facts.get("findings", ())]
+    return Outcome(figures, tuple(dict.fromkeys(notes)))
 
 
 def convert(
@@ -158,6 +183,7 @@ def convert(
     model: str | None = None,
     arguments: dict[str, Any] | None = None,
     input_shape: str | None = None,
+    model_output: int | str = 0,
     **options: Any,
 ) -> Outcome:
     from neurosar.models.model_code import build_model
@@ -167,20 +193,22 @@ def convert(
 
     options["input_shape"] = shape_of(input_shape)
     source: Any = checkpoint
-    with torch_threads(), seeded(0):
+    with torch_threads(), all_seeded(0), seeded(0):
         if model:
             source = build_model(
                 model, stored_arguments(Path(checkpoint), model) | (arguments or {})
             )
             options["checkpoint"] = checkpoint
-        conversion.convert(source, target=target, **options).save(product)
+        conversion.convert(source, target=target, output=model_output, **options).save(product)
     return Outcome()
 
 
 def simulate(
     product: Path,
     network: str,
-    data: str,
+    data: object,
+    metrics: OwnMetrics | None = None,
+    is_binned: bool = False,
     mismatch: float | None = None,
     mismatched_chips: int | None = None,
     **options: Any,
@@ -188,22 +216,28 @@ def simulate(
     loaded = load_network(Path(network))
     loaded = replace(loaded, hardware=_with_mismatch(loaded.hardware, mismatch))
     part = scored_part(data)
-    run = simulation.simulate(loaded, data, part=part, chips=mismatched_chips, threads=1, **options)
+    with all_seeded(0):
+        run = simulation.simulate(
+            loaded, data, part=part, chips=mismatched_chips, threads=1, **options
+        )
     run.save(product)
-    found = report(run)
+    found = report(run, metrics=metrics)
     figures = {
         "samples": run.samples,
         "operations": run.synaptic_ops.mean(),
         "paper_energy": found.paper_energy.joules,
         **(costs_of(found) if found.mesh else {"partial_energy": found.energy}),
+        **_deadlines(found),
+        **_metrics_of(run, found, metrics),
         "cores": found.cores,
+        "time_bin": run.step_time if is_binned else None,
     }
-    notes = warnings_of(found)
+    notes = [*warnings_of(found), *_late(found)]
     if found.accuracy and run.labels is not None:
         answers = [run.predictions] if run.chip_predictions is None else run.chip_predictions
         figures |= scores_of(run.labels, answers, found.accuracy)
-    if found.mismatch and found.mismatch.accuracy:
-        if found.mismatch.chips > 1:
+    if found.mismatch and run.labels is not None:
+        if found.mismatch.accuracy and found.mismatch.chips > 1:
             figures["chip_deviation"] = found.mismatch.accuracy.deviation
         notes = [note for note in notes if getattr(note, "code", "") != "ideal-chip"]
         notes.append(
@@ -214,22 +248,37 @@ def simulate(
     return Outcome(known, tuple(notes))
 
 
+def _metrics_of(run: Run, found: Figures, own: OwnMetrics | None) -> dict[str, float]:
+    """Give the readout's metrics, which with mismatch are means over the chips."""
+    metrics = found.metrics
+    if run.labels is not None and run.chip_predictions is not None:
+        labels, chips = run.labels, run.chip_predictions
+        rows = [metrics_of(run.readout, labels, each, run.lengths, None, own) for each in chips]
+        metrics = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
+    before = {f"float_{name}": value for name, value in found.original_metrics.items()}
+    metrics = metrics | {name: value for name, value in before.items() if name in MEASURES}
+    return {name: value for name, value in metrics.items() if np.isfinite(value)}
+
+
+def _deadlines(found: Figures) -> dict[str, Any]:
+    if not found.deadlines:
+        return {}
+    missed = found.deadlines.missed / found.deadlines.checked
+    return {"duty": found.duty or TOO_SLOW, "missed_deadlines": missed}
+
+
+def _late(found: Figures) -> list[str]:
+    return [_LATE] * bool(found.keeps_up and found.deadlines and found.deadlines.missed)
+
+
 def price(product: None, run: str, **point: Any) -> Outcome:
     if not Path(run).exists():  # the CNN does not fit, as its own step says
         return Outcome()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NeurosarWarning)  # the sweep gives its own
         found = report(load_any_run(Path(run)), **point)
-    figures = costs_of(found)
-    if found.deadlines:
-        figures["duty"] = found.duty or TOO_SLOW
-        figures["missed_deadlines"] = found.deadlines.missed / found.deadlines.checked
-    notes: list[str] = [
-        each for each in found.findings if each.code in ("port-left-out", "retuned")
-    ]
-    if found.keeps_up and figures.get("missed_deadlines"):
-        notes.append(_LATE)
-    return Outcome(figures, tuple(notes))
+    notes = [each for each in found.findings if each.code in ("port-left-out", "retuned")]
+    return Outcome(costs_of(found) | _deadlines(found), (*notes, *_late(found)))
 
 
 def costs_of(found: Figures) -> dict[str, Any]:

@@ -88,7 +88,7 @@ class Reader:
         self, seed: int = 0, without: Collection[int] = ()
     ) -> tuple[Dataset, np.ndarray | None]:
         """Give the samples and, if the source numbers them, their numbers. Those can repeat."""
-        with _all_seeded(seed):
+        with all_seeded(seed):
             given, numbers = (
                 _numbered(self.source, without) if self.is_live else (self.source, None)
             )
@@ -139,7 +139,7 @@ def _numbered(source: Any, without: Collection[int]) -> tuple[Any, list[int] | N
 
 
 @contextmanager
-def _all_seeded(seed: int) -> Iterator[None]:
+def all_seeded(seed: int) -> Iterator[None]:
     """Augmentations draw from the generators of Python, NumPy and torch. All are restored."""
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())

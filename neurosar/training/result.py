@@ -81,7 +81,8 @@ class Training(Fitted):
             "validation": None,
             "test": None,
             **{name: found.as_json(len(self.classes)) for name, found in self._scored.items()},
-            "notes": list(self.notes),
+            "notes": list(map(str, self.notes)),
+            "findings": [[each.code, str(each)] for each in self.findings],
             "history": [asdict(epoch) for epoch in self.history],
         }
 
