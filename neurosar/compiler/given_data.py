@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from neurosar.compiler.measuring.calibration import affordable_steps
 from neurosar.data.binning import own_shape
 from neurosar.data.dataset import Dataset
 from neurosar.data.event_files import holds_events
@@ -20,8 +19,9 @@ from neurosar.targets import Hardware
 
 Imported = TypeVar("Imported")
 
-_TRACED_VALUES = 1 << 24
-_TRACED_STEPS = 100
+_TRACED_VALUES = 1 << 21
+_TRACED_STEPS = 4, 100
+"""A model is followed on dense input of about so many values, within these numbers of steps."""
 _COUNTED = (
     "The input takes counts, as some bins of the data hold several events. If the model was "
     "trained on one spike a bin, convert it with input_kind='spikes' (--input-kind spikes)."
@@ -94,7 +94,7 @@ class GivenData:
                 except NoNeurons:
                     raise
                 except NeurosarError as error:
-                    errors.append(error)
+                    errors.append(error.with_traceback(None))  # which holds the probes
         if not given:
             own = " and ".join(str(list(each)) for each in _shapes(data)[0])
             errors[0].args = (
@@ -138,5 +138,5 @@ def _steps(dataset: Dataset) -> int | None:
     if dataset.images is not None:
         return None
     size = sum(math.prod(array.shape[2:]) for array in dataset.arrays)
-    longest = dataset.arrays[0].shape[1]
-    return min(longest, _TRACED_STEPS, affordable_steps(size, _TRACED_VALUES, 1))
+    fewest, most = _TRACED_STEPS
+    return min(dataset.arrays[0].shape[1], most, max(fewest, _TRACED_VALUES // size))

@@ -18,11 +18,6 @@ _NEURON_UPDATES = 1 << 27
 _FEWEST_STEPS = 16
 
 
-def affordable_steps(size: int, updates: int, samples: int) -> int:
-    """The steps that so many samples may have, where a step updates `size` inputs and neurons."""
-    return max(_FEWEST_STEPS, updates // (size * samples))
-
-
 def some_of(
     network: Network, data: Feed, updates: int, fewest: int, most: int, longest: int | None = None
 ) -> Feed:
@@ -31,7 +26,7 @@ def some_of(
     if data.pick is None:
         return data.spread(int(np.clip(updates // (size * steps), fewest, most)))
     if not (network.fixed_steps or network.signature.has_own_steps):
-        steps = min(steps, longest or steps, affordable_steps(size, updates, fewest))
+        steps = min(steps, longest or steps, max(_FEWEST_STEPS, updates // (size * fewest)))
     return windows(data, int(np.clip(updates // (size * steps), 2, most)), steps)
 
 
