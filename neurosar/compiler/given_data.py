@@ -38,6 +38,7 @@ class GivenData:
 
     def opened(self, network: Network) -> Any:
         shapes = {node.name: node.shape for node in network.model_inputs}
+        self.reading = replace(self.reading, usual_step_time=network.step_time)
         return self._gathered(shapes, network.steps)
 
     def noted_in(self, network: Network) -> Network:
@@ -125,7 +126,7 @@ def _shapes(data: Dataset) -> list[list[Shape]]:
     else:
         dataset = fitted(data, ())
         own = [tuple(x.shape[1 + (dataset.images is None) :]) or (1,) for x in dataset.arrays]
-    ways = [own]
+    ways = [[shape[1:] if len(shape) == 2 and shape[0] == 1 else shape for shape in own], own]
     if isinstance(columns[0], Recordings):
         ways.append([(1, *shape[1:]) if len(shape) == 3 else shape for shape in own])
     if isinstance(data, Gathered) and data.has_events:

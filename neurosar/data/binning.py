@@ -21,6 +21,8 @@ _PLACE = (1 << STEP_BIT) - 1
 _LONG_AND_QUIET = 10_000, 0.05
 """So many steps, with fewer than so many events in each, suggest that t is in nanoseconds."""
 _FAR_SHORTER = 30
+_FEW_EVENTS = 20
+"""So many may well fall into one step, which is then only a finding."""
 
 
 class Layout(NamedTuple):
@@ -140,7 +142,7 @@ def binned(
     layout = layout_of(recordings, shape)
     kept, tally = placed_in(recordings, layout, shape, spiking, steps)
     notes = account(tally, recordings, layout, spiking, steps)
-    return kept, (*notes, *_doubts(recordings, usual_steps))
+    return kept, (*notes, *_doubts(recordings, steps or usual_steps))
 
 
 def placed_in(
@@ -186,7 +188,8 @@ def _check_duration(recordings: Recordings, steps: int | None) -> None:
             f"Every recording {why}, so it has no events and no length. To run it as silence, "
             "give steps (--steps)."
         )
-    if longest == 1 and recordings.tally["lasting"] and not options.time_unit and steps != 1:
+    is_instant = longest == 1 != steps and recordings.tally["lasting"] and not options.time_unit
+    if is_instant and recordings.tally["events"] > _FEW_EVENTS:
         raise NeurosarError(
             f"Every recording fits into one step of {si(recordings.step_time, 's')}, with t read "
             f"as microseconds. step_time is in seconds. Is t in another unit? {NAME_THE_UNIT}"
@@ -243,12 +246,12 @@ def _doubts(recordings: Recordings, usual_steps: int | None) -> Iterator[Finding
         return
     if longest > _LONG_AND_QUIET[0] and recordings.tally["events"] < _LONG_AND_QUIET[1] * steps:
         odd = "nearly all without events, as if t were in nanoseconds"
-    elif longest * _FAR_SHORTER <= (usual_steps or 0):
-        odd = f"far fewer than the network's {usual_steps:,}, as if t were in milliseconds"
+    elif longest * _FAR_SHORTER <= (usual_steps or 0) or longest == 1 != usual_steps:
+        odd = "which is as few as if t were in milliseconds or seconds"
     else:
         return
     yield Finding(
         "time-unit",
-        f"With t read as microseconds, the recordings have up to {longest:,} steps, {odd}. "
+        f"With t read as microseconds, the recordings have up to {longest:,} step(s), {odd}. "
         f"{NAME_THE_UNIT}",
     )

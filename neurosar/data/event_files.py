@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
+from unicodedata import normalize
 
 import h5py
 import numpy as np
@@ -28,6 +29,7 @@ MAX_LABEL_BYTES = 64 << 20
 
 _SMALL_BYTES = 16 << 20
 _PART = re.compile(r"(?<![a-z])(train|test|val)(?:ing|id|idation|set)?(?![a-z])", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 _LABEL_COLUMNS = ("label", "class", "target")
 
 Name = PurePosixPath
@@ -118,6 +120,8 @@ class EventFiles:
         self.classes = None
         if all(re.fullmatch(r"-?\d{1,18}", label) for label in self.labels.values()):
             self.labels = {name: int(label) for name, label in self.labels.items()}
+        elif labels and all(map(_NUMBER.fullmatch, labels.values())):
+            self.labels = {name: float(label) for name, label in labels.items()}
         else:
             spelt = {label.casefold(): label for label in self.labels.values()}
             self.classes = in_class_order(spelt.values())
@@ -201,7 +205,7 @@ def _part_of(names: tuple[str, ...]) -> str | None:
 def _folders(files: list[Name]) -> dict[Name, str]:
     """Take each file's folder for its class, unless that is a part or holds all files."""
     found = {
-        name: name.parent.name
+        name: normalize("NFKC", name.parent.name)
         for name in files
         if name.parent.name and _part_of(name.parts[:-1]) == _part_of(name.parts[:-2])
     }
@@ -240,7 +244,7 @@ def _listed(tree: Tree, files: list[Name]) -> tuple[dict[Name, str], dict[Name, 
 
 def _key(name: str) -> str:
     """A row may leave out a file's suffix, and a spreadsheet drops the zeros before a number."""
-    path = Name(name.replace("\\", "/").casefold())
+    path = Name(normalize("NFKC", name).replace("\\", "/").casefold())
     stem = str(path.with_suffix("") if path.suffix in READERS else path)
     return stem.lstrip("0") if stem.isdecimal() else stem
 
@@ -253,7 +257,7 @@ def _rows(path: Path, name: Name) -> list[list[str]]:
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError:
         text = raw.decode("cp1252", errors="replace")
-    lines = [line.strip() for line in text.replace("\0", "").splitlines()]
+    lines = [line.strip() for line in normalize("NFKC", text.replace("\0", "")).splitlines()]
     mark = max("\t;, ", key=lambda mark: sum(mark in line for line in lines) - (mark == " ") * 2)
     try:
         rows = csv.reader(lines, delimiter=mark, skipinitialspace=True)

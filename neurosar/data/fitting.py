@@ -56,7 +56,7 @@ def fitted(
     nodes: Sequence[Input | None] = inputs or [None] * len(columns)
     about = {each.name: getattr(given, each.name) for each in fields(Dataset)}
     are_images = [
-        given.may_be_images and _are_images(column, node, steps or usual_steps)
+        given.may_be_images and _are_images(column, node)
         for column, node in zip(columns, nodes, strict=True)
     ]
     if all(are_images):
@@ -76,13 +76,13 @@ def fitted(
     return Dataset(**about | {"sequences": tuple(found), "notes": tuple(notes), "lengths": unequal})
 
 
-def _are_images(column: Any, node: Input | None, steps: int | None) -> bool:
+def _are_images(column: Any, node: Input | None) -> bool:
     if not isinstance(column, Kept) or column.unequal_lengths is not None:
         return False
     sample = column.shape[1:]
     if node is None:
         return len(sample) == 1 or (len(sample) == 3 and sample[0] <= 4)
-    is_one_step = sample == (1, *node.shape) and steps == 1
+    is_one_step = sample == (1, *node.shape) and len(sample) != 3  # or else it is a grey image
     return fits(sample, node.shape) and not is_one_step
 
 
@@ -90,7 +90,7 @@ def _as_steps(
     kept: Kept, node: Input | None, are_counts: bool, steps: int | None
 ) -> tuple[Kept, list[str]]:
     notes: list[str] = []
-    if node and are_counts and node.shape == (math.prod(kept.step_shape),):
+    if node and (are_counts or not kept.step_shape) and node.shape == (math.prod(kept.step_shape),):
         kept = replace(kept, step_shape=node.shape)
     if are_counts and kept.dtype == np.uint8 and kept.bounds is not None:
         kept = replace(kept, dtype=np.dtype(np.float32))  # they are no pixels

@@ -14,7 +14,7 @@ from neurosar.data.event_files import holds_events, open_recordings
 from neurosar.data.events import Events, Recorder, Recordings, check_step_time, is_events
 from neurosar.data.files import Shapes, open_dataset
 from neurosar.data.fitting import Gathered, fitted
-from neurosar.data.items import Item, Items, as_sample, evenly, is_loader
+from neurosar.data.items import Item, Items, as_sample, evenly, is_indexed, is_loader
 from neurosar.data.kept import Keeper, Kept
 from neurosar.data.origins import Origin
 from neurosar.data.sparse import is_sparse
@@ -86,7 +86,8 @@ def _from_files(path: Path, shapes: Shapes, reading: Reading, options: Events) -
 
 def _samples_of(given: Any, shapes: Shapes, reading: Reading) -> Any:
     """Give something that yields samples, or None for plain arrays."""
-    if is_events(given):
+    is_by_name = isinstance(given, Mapping) and len(shapes) > 1 and shapes.keys() <= given.keys()
+    if is_events(given) and not is_by_name:
         return [given] if np.ndim(given) < 2 or not isinstance(given, np.ndarray) else list(given)
     if isinstance(given, list | tuple) and given and is_events(given[0]):
         return given if len(shapes) < 2 or isinstance(given, list) else [given]
@@ -190,11 +191,11 @@ def _with_lengths(dataset: Dataset, shapes: Shapes, reading: Reading, options: E
             )
         pairs = zip(samples, lengths.astype(np.int64), strict=True)
         samples = (tuple(each[:length] for each in inputs) for inputs, length in pairs)
-    whole = Reading(step_time=step_time)
+    whole = Reading(step_time=step_time, limit=reading.limit)
     found = _read(((inputs,) for inputs in samples), Origin(), shapes, whole, options)
-    own = {
-        key: getattr(dataset, key) for key in ("labels", "classes", "name", "synthetic", "leaky")
-    }
+    own = {key: getattr(dataset, key) for key in ("classes", "name", "synthetic", "leaky")}
+    labels: Any = dataset.labels
+    own["labels"] = labels if labels is None else labels[: reading.limit]
     notes = *dataset.notes, *found.notes
     return replace(found, **own, notes=notes, may_be_images=False, has_firm_classes=True)
 
@@ -256,10 +257,9 @@ def _read(
 
 def _chosen(source: Any, items: Items, reading: Reading) -> Iterator[Item]:
     limit = reading.limit or (reading.spread and reading.spread * _READ_FOR_EACH)
-    is_indexed = isinstance(source, list | tuple) or not hasattr(source, "__iter__")
     if is_loader(source):
         return islice(items.of_loader(source, reading.limit, reading.spread), limit)
-    if not (is_indexed and hasattr(source, "__len__")):
+    if not is_indexed(source):
         return islice(items.of(source), limit)
     count = min(len(source), reading.limit or len(source))
     return items.of(source[number] for number in evenly(count, reading.spread or count))

@@ -43,6 +43,12 @@ def is_loader(given: object) -> bool:
     return hasattr(given, "collate_fn") and hasattr(given, "batch_sampler")
 
 
+def is_indexed(given: object) -> bool:
+    """Whether samples are asked for by number. Torch's iterable data sets only seem to allow it."""
+    is_iterable = any(kind.__name__ == "IterableDataset" for kind in type(given).__mro__)
+    return hasattr(given, "__getitem__") and hasattr(given, "__len__") and not is_iterable
+
+
 def _is_packed(given: object) -> bool:
     return hasattr(given, "batch_sizes") and hasattr(given, "unsorted_indices")
 
@@ -143,7 +149,7 @@ class Items:
         loader.collate_fn = list if only_stacks else _WithSamples(collate)
         # An iterator with the other collate function may be alive, and pinning needs a GPU.
         vars(loader).update(_iterator=None, persistent_workers=False, pin_memory=False)
-        if (limit or spread) and not hasattr(loader.dataset, "__iter__"):
+        if (limit or spread) and is_indexed(loader.dataset):
             batches = loader.batch_sampler
             vars(loader)["batch_sampler"] = _needed(batches, limit, spread, may_cut=only_stacks)
         for batch in loader:

@@ -9,6 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from places import ROOT
 from recordings import SHAPE, assert_same, codes, frames_of, inputs_of, network, recording
 from torch.utils.data import DataLoader
 from typer.testing import CliRunner
@@ -83,6 +84,12 @@ def test_davis_files_have_tonics_axes(tmp_path):
     assert sensor == shape
 
 
+def test_aedat4_as_inivations_library_writes_it():
+    [frames] = inputs_of(feed_of(ROOT / "tests/helpers/four_events.aedat4"))
+    assert np.argwhere(frames).tolist() == [[0, 1, 2, 1], [1, 0, 4, 5], [2, 1, 3, 0]]
+    assert frames[frames > 0].tolist() == [2, 1, 1]
+
+
 @pytest.mark.parametrize("name", ["dat.dat", "evt2.raw", "evt3.raw"])
 def test_prophesee_files(name, tmp_path):
     expelliarmus.Wizard(name.partition(".")[0]).save(tmp_path / name, RECORDINGS[0])
@@ -117,6 +124,7 @@ def test_named_classes_are_those_of_all_parts(tmp_path):
     "text",
     [
         b"#sample\t#class\n1\t3\n2\t0\n",
+        b"file,label\n00001.bin,3.0\n00002.bin,0.0\n",
         b"#sample #class\n00001  3\n00002  0\n",
         b'\xef\xbb\xbf"00001.bin",3\r\n"00002.BIN",0\r\n\r\n',
         "Label;File;Who\n3;00001;A B\n0;00002;C D\n".encode("utf-16"),
@@ -181,7 +189,7 @@ def test_nmnist_in_three_commands_and_through_tonic(tmp_path):
     data, model = shared / "data/nmnist/nmnist.zip", shared / "checkpoints/nir/cnn_sinabs.nir"
     net, run = tmp_path / "net.h5", tmp_path / "run.h5"
     for command in (
-        ["convert", model, "--exporter", "sinabs", "--data", data, "--step-time", 1e-3, "-o", net],
+        ["convert", model, "--dt", 1, "--data", data, "--step-time", 1e-3, "-o", net],
         ["simulate", net, "--data", data, "--no-compare", "-o", run],
         ["report", run],
     ):

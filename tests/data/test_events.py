@@ -129,6 +129,7 @@ def test_events_need_a_step_time_in_seconds(step_time):
 
 def test_doubtful_clocks_and_empty_recordings_are_findings():
     assert codes(feed_of(changed(t=FIRST["t"] * 1000))) == {"time-unit"}
+    assert codes(feed_of(FIRST[:3])) == {"time-unit"}
     assert codes(feed_of(np.concatenate([FIRST, FIRST]))) == {"clock-restarts"}
     feed = feed_of([FIRST, FIRST[:0]])
     assert codes(feed) == {"empty-recordings"}

@@ -68,6 +68,7 @@ def feed_of(data, **options):
         DataLoader(PAIRS, None),
         DataLoader(PAIRS, 2, collate_fn=list),
         loader(lambda x, y, n: (x, y)),
+        DataLoader(PAIRS, 2, num_workers=1),
         loader(lambda x, y, n: (pad_sequence(x), y)),
         loader(lambda x, y, n: (pad_sequence(x), y), size=9),
         loader(lambda x, y, n: (pad_sequence(x, True, -1), y)),
@@ -128,6 +129,7 @@ def test_a_list_of_equal_arrays_goes_by_the_networks_steps():
     assert_same(inputs_of(feed_of(list(PADDED))), PADDED)
     assert_same(inputs_of(feed_of(list(PADDED.swapaxes(0, 1)))), PADDED)
     assert_same(inputs_of(feed_of(SAMPLES[:1])), SAMPLES[:1])
+    assert_same(inputs_of(feed_of([SAMPLES[0][:1]])), [SAMPLES[0][:1]])
     doubtful = list(PADDED[:, :8])
     with pytest.raises(NeurosarError, match="5 samples of 8 steps, or 5 steps of 8 samples"):
         feed_of(doubtful)

@@ -25,7 +25,7 @@ def some_of(
     size, steps = _size(network), data.steps
     if data.pick is None:
         return data.spread(int(np.clip(updates // (size * steps), fewest, most)))
-    if not (network.fixed_steps or network.signature.has_own_steps):
+    if not network.fixed_steps:
         steps = min(steps, longest or steps, max(_FEWEST_STEPS, updates // (size * fewest)))
     return windows(data, int(np.clip(updates // (size * steps), 2, most)), steps)
 
