@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from neurosar.compiler.measuring.calibration import affordable_steps
 from neurosar.data.binning import own_shape
 from neurosar.data.dataset import Dataset
 from neurosar.data.event_files import holds_events
@@ -20,8 +19,9 @@ from neurosar.targets import Hardware
 
 Imported = TypeVar("Imported")
 
-_TRACED_VALUES = 1 << 24
-_TRACED_STEPS = 100
+_TRACED_VALUES = 1 << 21
+_TRACED_STEPS = 4, 100
+"""A model is followed on dense input of about so many values, within these numbers of steps."""
 _COUNTED = (
     "The input takes counts, as some bins of the data hold several events. If the model was "
     "trained on one spike a bin, convert it with input_kind='spikes' (--input-kind spikes)."
@@ -38,6 +38,7 @@ class GivenData:
 
     def opened(self, network: Network) -> Any:
         shapes = {node.name: node.shape for node in network.model_inputs}
+        self.reading = replace(self.reading, usual_step_time=network.step_time)
         return self._gathered(shapes, network.steps)
 
     def noted_in(self, network: Network) -> Network:
@@ -94,7 +95,7 @@ class GivenData:
                 except NoNeurons:
                     raise
                 except NeurosarError as error:
-                    errors.append(error)
+                    errors.append(error.with_traceback(None))  # which holds the probes
         if not given:
             own = " and ".join(str(list(each)) for each in _shapes(data)[0])
             errors[0].args = (
@@ -125,7 +126,7 @@ def _shapes(data: Dataset) -> list[list[Shape]]:
     else:
         dataset = fitted(data, ())
         own = [tuple(x.shape[1 + (dataset.images is None) :]) or (1,) for x in dataset.arrays]
-    ways = [own]
+    ways = [[shape[1:] if len(shape) == 2 and shape[0] == 1 else shape for shape in own], own]
     if isinstance(columns[0], Recordings):
         ways.append([(1, *shape[1:]) if len(shape) == 3 else shape for shape in own])
     if isinstance(data, Gathered) and data.has_events:
@@ -138,5 +139,5 @@ def _steps(dataset: Dataset) -> int | None:
     if dataset.images is not None:
         return None
     size = sum(math.prod(array.shape[2:]) for array in dataset.arrays)
-    longest = dataset.arrays[0].shape[1]
-    return min(longest, _TRACED_STEPS, affordable_steps(size, _TRACED_VALUES, 1))
+    fewest, most = _TRACED_STEPS
+    return min(dataset.arrays[0].shape[1], most, max(fewest, _TRACED_VALUES // size))
