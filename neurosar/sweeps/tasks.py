@@ -1,6 +1,7 @@
 """Doing one step, in whichever process it was sent to."""
 
 import traceback
+import warnings
 from contextlib import redirect_stdout
 from pathlib import Path
 from threading import Lock
@@ -9,7 +10,7 @@ from filelock import FileLock
 from threadpoolctl import threadpool_limits
 
 from neurosar.errors import NeurosarError
-from neurosar.findings import notes_to_store
+from neurosar.findings import NeurosarWarning, notes_to_store
 from neurosar.runs.provenance import file_hash
 from neurosar.support.files import stamp, write_text
 from neurosar.sweeps.held import Held
@@ -57,7 +58,9 @@ def _perform(step: Step, store: Store) -> None:
             redirect_stdout(log),
             threadpool_limits(step.threads, "blas"),
             afresh(name for source in step.sources for name in source.modules),
+            warnings.catch_warnings(),
         ):
+            warnings.simplefilter("ignore", NeurosarWarning)  # the sweep gives its own
             outcome = step.work(product, **arguments)
         _require_unchanged(step, product)
         Record(

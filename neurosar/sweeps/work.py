@@ -1,6 +1,5 @@
 """What the steps do. Each is one call of the public API; torch is loaded only where needed."""
 
-import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -14,7 +13,7 @@ from neurosar.costs.energy import Item
 from neurosar.data.event_files import holds_events
 from neurosar.data.files import contents, is_ours
 from neurosar.errors import BadFileError, NeurosarError
-from neurosar.findings import LEAKY, Finding, NeurosarWarning
+from neurosar.findings import LEAKY, Finding
 from neurosar.loading import load_any_run, load_network
 from neurosar.models.catalogue import BASELINES, choose, fetch
 from neurosar.reporting.figures import Figures
@@ -274,9 +273,7 @@ def _late(found: Figures) -> list[str]:
 def price(product: None, run: str, **point: Any) -> Outcome:
     if not Path(run).exists():  # the CNN does not fit, as its own step says
         return Outcome()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", NeurosarWarning)  # the sweep gives its own
-        found = report(load_any_run(Path(run)), **point)
+    found = report(load_any_run(Path(run)), **point)
     notes = [each for each in found.findings if each.code in ("port-left-out", "retuned")]
     return Outcome(costs_of(found) | _deadlines(found), (*notes, *_late(found)))
 

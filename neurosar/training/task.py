@@ -86,13 +86,11 @@ class Task:
     def _require_visible(self) -> None:
         """A network gives every step, but training sees only what the model returns."""
         over, signature = self.readout.named_over, self.forward.outlet.signature
-        own = {"last"} if not signature.is_summed else {"mean" if signature.mean_over else "sum"}
-        if signature.is_summed and self.readout.task != "regression":
-            own = {"mean", "sum"}
+        own = ["sum", "mean"] if signature.is_summed else ["last"]
         if not (self.keeps_steps or over is None or over in own):
             raise NeurosarError(
                 f"The readout '{self.readout}' needs the output of every step, but the model "
-                f"returns only their {max(own)}. Return the steps from forward."
+                f"returns only their {' or '.join(own)}. Return the steps from forward."
             )
 
     @property

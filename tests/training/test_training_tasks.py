@@ -51,7 +51,7 @@ def test_the_values_in_torch_are_the_readouts(words):
 
 
 def first_spikes(spikes):
-    return -10 * (spikes.cumsum(0) == 0).float().mean(0)
+    return -10 * (1 - spikes).cumprod(0).mean(0)
 
 
 @pytest.mark.parametrize(
@@ -78,9 +78,8 @@ def test_a_padded_batch_takes_the_step_of_its_samples_alone(readout, output, opt
     assert result.history[0].loss == pytest.approx(loss.item(), rel=1e-5)
     assert result.history[0].accuracy == (torch.cat(found).argmax(1).numpy() == labels).mean()
     assert plain.first.weight.grad.any()
-    if readout != "first-spike":  # whose plain form above has no gradient of its own
-        stepped = plain.first.weight - 0.1 * plain.first.weight.grad
-        torch.testing.assert_close(result.model.first.weight, stepped)
+    stepped = plain.first.weight - 0.1 * plain.first.weight.grad
+    torch.testing.assert_close(result.model.first.weight, stepped)
 
 
 def test_every_form_of_the_same_data_trains_the_same_weights():
@@ -261,7 +260,7 @@ def test_a_zip_of_events_trains_on_the_command_line(command):
     [
         ({"best_by": "r2"}, "This readout has no r2"),
         ({"readout": "max"}, "needs voltages"),
-        ({"readout": "last", "model_output": 1, "model": net(reduces=True)}, "only their mean"),
+        ({"readout": "last", "model_output": 1, "model": net(reduces=True)}, "only their sum or mean"),
         ({"readout": lambda x: x.sum(0).argmax(1)}, "no gradient passes"),
         ({"readout": lambda x: np.asarray(x).sum(0)}, "must work on torch's tensors"),
         ({"labels": None}, "has no labels"),
