@@ -119,7 +119,7 @@ def _bottleneck(
     if mean(lengths * (lengths > times.steps)) > step / 2:
         way = int(mean(port).argmax())
         work = ("taking in the input", "sending out the results")[way]
-        return f"the port, {work} for {si(mean(port[way]), 's')} {of_a_step}", None, None
+        return f"the port, {work} for {si(float(mean(port[way])), 's')} {of_a_step}", None, None
     if times.decisive.sum() <= weighted(times.steps).sum() / 2:
         return f"the chip runs in real time, at {si(step, 's')} a step", None, None
     if times.barrier > step / 2:

@@ -55,7 +55,12 @@ class History:
     ) -> None:
         self.network, self.samples, self.seed, self.backend = network, samples, seed, backend
         self.readout = readout or readout_of(network)
-        self.members = {"step_time": step_time, "data": origin, "notes": notes, "chip": chip}
+        self.members: dict[str, Any] = {
+            "step_time": step_time,
+            "data": origin,
+            "notes": notes,
+            "chip": chip,
+        }
         self.budget = WHOLE_BYTES * min(samples, _MOST_BUDGETS) if budget is None else budget
         self.steps = 0
         self.hashes = StreamHashes(samples)

@@ -33,7 +33,8 @@ def streamed(job: Simulation, feed: Feed, progress: Progress | None, **members: 
     """The run of such an input. `members` go into it."""
     network, steps, samples = job.network, feed.steps, feed.samples
     history = History(network, samples, seed=job.seed, readout=job.readout)
-    state, inputs = StreamState(job.shown, history, frozenset()), next(feed.sparse_batches(samples))
+    state = StreamState(job.shown, history, frozenset(), None)
+    inputs = next(feed.sparse_batches(samples))
     last = network[network.output]
     is_kept = steps * samples * last.size * 4 <= OUTPUT_BYTES
     output = np.empty((steps * is_kept, samples, *last.shape), np.float32)

@@ -110,5 +110,6 @@ def _placed(
         shape[axis + 1] = steps
     whole = np.full(shape, fill, parts[0].dtype) if fill else np.zeros(shape, parts[0].dtype)
     for shard, part in zip(shards, parts, strict=True):
-        whole[(*[slice(None)] * axis, shard, *map(slice, part.shape[axis + 1 :]))] = part
+        place: Any = *[slice(None)] * axis, shard, *map(slice, part.shape[axis + 1 :])
+        whole[place] = part
     return whole
