@@ -12,6 +12,8 @@ NO_SHARED_DATA = "NEUROSAR_TEST_DATA is not set"
 
 # Each core has a worker of its own. BLAS and torch read this as they load, in the workers too.
 os.environ["OMP_NUM_THREADS"] = "1"
+# Triton reads this as it loads. With TRITON_INTERPRET=0, the same tests run on a GPU.
+os.environ.setdefault("TRITON_INTERPRET", "1")
 
 
 def folder_from(variable):

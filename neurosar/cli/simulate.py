@@ -33,7 +33,7 @@ def simulate(
         Option(help="An .npz or HDF5 file, a file, folder or zip of events, or image files."),
     ],
     output: Annotated[Path | None, Option("--output", "-o", help="The run file to write.")] = None,
-    backend: Annotated[str, Option(help="engine or lava.")] = "engine",
+    backend: Annotated[str, Option(help="engine, cuda or lava.")] = "engine",
     steps: Annotated[int | None, Option(help="By default, as converted.")] = None,
     step_time: StepTime = None,
     time_unit: TimeUnit = None,

@@ -136,6 +136,10 @@ class DeviceArray(NDArrayOperatorsMixin):
     def swapaxes(self, first: int, second: int) -> "DeviceArray":
         return DeviceArray(self.tensor.swapaxes(first, second))
 
+    def slices(self, size: int) -> Iterator["DeviceArray"]:
+        """It is read as the arrays of a `Dataset` are."""
+        return map(DeviceArray, self.tensor.split(size))
+
     def take(self, indices: Any, axis: int) -> "DeviceArray":
         return self[(slice(None),) * (axis % self.ndim) + (indices,)]
 

@@ -147,7 +147,9 @@ class _Pass:
         plan, feed = self.job.plan, self.feed
         there: Any = [on_device(each, plan.device) for each in batch]
         encoded = feed.encode(there, feed.start + first, draw=Fed.drawn)
-        inputs = list(map(partial(Fed.of, steps=feed.steps, integer=plan.integer), plan.inputs, encoded))
+        inputs = list(
+            map(partial(Fed.of, steps=feed.steps, integer=plan.integer), plan.inputs, encoded)
+        )
         tensors = self.job.queued(inputs, feed.steps, with_raster=first == 0)
         hashed = {
             index: inputs[index].as_hashed(node)
@@ -238,7 +240,9 @@ def _check_apart(network: Network, job: Job, inputs: Batch, steps: int, resumes:
 
 def _pieces(network: Network, job: Job, inputs: Batch, steps: int, past: Past) -> Iterator[Results]:
     if not job.plan.is_checked:  # a chunk may be a single step, which shows too little
-        count = min(max(steps, _CHECKED_STREAM_STEPS), network.steps or _CHECKED_STEPS, _CHECKED_STEPS)
+        count = min(
+            max(steps, _CHECKED_STREAM_STEPS), network.steps or _CHECKED_STEPS, _CHECKED_STEPS
+        )
         starts = [np.asarray(each[:count, :3]) for each in inputs]
         _check_apart(network, job, [x[np.arange(count) % len(x)] for x in starts], count, True)
     most = max(1, _room(job, 1)[0] // inputs[0].shape[1])

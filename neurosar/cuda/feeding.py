@@ -69,9 +69,7 @@ class Fed(NamedTuple):
     """Real input as it was given."""
 
     @classmethod
-    def drawn(
-        cls, rates: DeviceArray, steps: int, seed: int, first: int, stream: int
-    ) -> "Fed":
+    def drawn(cls, rates: DeviceArray, steps: int, seed: int, first: int, stream: int) -> "Fed":
         """It stands in for `draw_spikes`."""
         given = rates.tensor.contiguous()
         spikes = kernels.poisson(given, steps, seed, first, stream, 0)

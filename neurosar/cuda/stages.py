@@ -18,7 +18,7 @@ from neurosar.network.graph import Network
 from neurosar.network.host_nodes import Function, OverTime
 from neurosar.network.past import Past
 from neurosar.network.program import FOR_INTEGERS, JUMPS
-from neurosar.network.sequences import at_once
+from neurosar.network.sequences import sequences
 
 Stage = Callable[[Sequence[Tensor], int, Past | None], Tensor]
 """It takes the signals that the node reads, their number of steps, and what came before them."""
@@ -27,9 +27,7 @@ _ROUNDED_ALIKE = FOR_INTEGERS | JUMPS | {"div", "sqrt"}
 """The operations whose last bit IEEE 754 fixes."""
 
 
-def stage_of(
-    network: Network, node: n.Node, sources: Sequence[str], device: torch.device
-) -> Stage:
+def stage_of(network: Network, node: n.Node, sources: Sequence[str], device: torch.device) -> Stage:
     """The function holds nothing of the network but nodes."""
     layouts = [Layout.of(network[name].shape) for name in sources]
     if node.name in network.spiking:
@@ -42,12 +40,14 @@ def stage_of(
         each.operation not in _ROUNDED_ALIKE for each in node.program.instructions
     )
     needs_host = is_inexact and network.is_integer
+    nodes = {name: network[name] for name in (*sources, node.name)}
 
     def run(signals: Sequence[Tensor], steps: int, past: Past | None) -> Tensor:
         given: list[Any] = list(map(DeviceArray, map(as_values, signals, layouts, are_spikes)))
         if needs_host or (past and isinstance(node, OverTime)):
             given = list(map(np.asarray, given))
-        return as_tensor(at_once(node, given, steps, past), device)
+        known = dict(zip(sources, given, strict=True))
+        return as_tensor(sequences(nodes, known, [node.name], steps, past)[node.name], device)
 
     return run
 

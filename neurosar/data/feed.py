@@ -21,8 +21,9 @@ class Feed:
     steps: int
     read: Callable[[int], Iterator[Batch]]
     """It takes a batch size and gives the batches, before `encode`. Each call starts afresh."""
-    encode: Callable[[Batch, int], Batch] = field(default=lambda batch, first: batch)
-    """It takes a batch, and the number of its first sample in the whole data."""
+    encode: Callable[..., Batch] = field(default=lambda batch, first, draw=None: batch)
+    """It takes a batch, the number of its first sample in the whole data, and perhaps a function
+    `draw` to use in place of `draw_spikes`."""
     start: int = 0
     """In a shard, this is the number that its first sample has in the whole data."""
     labels: np.ndarray | None = None

@@ -1,7 +1,7 @@
 """Checking whatever the user passes as input against a network, and making a feed of it."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -27,6 +27,7 @@ from neurosar.network.readout_choice import Asked, outlet_of
 from neurosar.network.signature import Meaning
 from neurosar.network.validate import check_steps
 from neurosar.support.named import picked
+from neurosar.support.tensors import is_on_device
 
 
 def opened(network: Network, given: object, part: str | None, usual_part: str, **how: Any) -> Any:
@@ -159,7 +160,8 @@ def _from_arrays(
         given = tuple(given)
     arrays, lengths, is_one_of_several = [], [], len(network.model_inputs) > 1
     for node, each in _paired(network, given if isinstance(given, tuple) else [given]):
-        array = as_array(each)
+        array: Any = each if is_on_device(each) else as_array(each)
+        shape = array.shape
         if array.ndim == 1 and node.shape == (1,) and is_one_of_several:
             array = array[:, None]  # a number for each sample
         meaning = network.signature.meanings.get(node.name)
@@ -168,7 +170,7 @@ def _from_arrays(
         else:
             array = time_first(network, node, array, steps, batch_first)
             leading = ["batch", "steps"] if batch_first else ["steps", "batch"]
-            _check_shape(node, as_array(each).shape, leading, "the input")
+            _check_shape(node, shape, leading, "the input")
             lengths.append(len(array))
         if array.size and not node.spiking:
             if is_image and meaning != "whole":
@@ -228,6 +230,7 @@ def _encoded(
     seed: int,
     batch: Batch,
     first: int,
+    draw: Callable[..., Any] = draw_spikes,
 ) -> Batch:
     found = []
     for stream, (node, meaning, array) in enumerate(zip(nodes, meanings, batch, strict=True)):
@@ -237,7 +240,7 @@ def _encoded(
         if are_images and meaning != "whole":
             array = unit_range(array)
         is_drawn = are_images and node.spiking
-        found.append(draw_spikes(array[0], steps, seed, first, stream) if is_drawn else array)
+        found.append(draw(array[0], steps, seed, first, stream) if is_drawn else array)
     return found
 
 

@@ -46,15 +46,23 @@ def check_input(node: Input, given: np.ndarray) -> None:
         raise NeurosarError(f"The values for '{node.name}' hold NaN or infinity.")
 
 
+def whole_values(node: Input, given: np.ndarray) -> np.ndarray:
+    """Real input in the integers of a network, as float64 and unchecked."""
+    x = given.astype(np.float64)
+    x = np.rint(x / node.step) * node.step if node.step else x
+    return np.rint(x * node.gain + node.offset)
+
+
+def input_limit(node: Input) -> int:
+    return node.limit or np.iinfo(np.int32).max
+
+
 def input_values(node: Input, given: np.ndarray, integer: bool) -> np.ndarray:
     """Real input as the network takes it: float32, or int32 in an integer network."""
     check_input(node, given)
     if not integer:
         return given.astype(np.float32, copy=False)
-    x = given.astype(np.float64)
-    x = np.rint(x / node.step) * node.step if node.step else x
-    whole = np.rint(x * node.gain + node.offset)
-    limit = node.limit or np.iinfo(np.int32).max
+    whole, limit = whole_values(node, given), input_limit(node)
     if np.abs(whole).max() > limit:
         low, high = sorted((side - node.offset) / node.gain for side in (-limit, limit))
         raise NeurosarError(

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from neurosar.support.tensors import as_typed
+
 MAX_INSTRUCTIONS = 4096
 
 
@@ -105,7 +107,7 @@ class Program:
         `step` is one number, or one for each row.
         """
         values: dict[str, np.ndarray] = {
-            name: np.asarray(each, dtype) for name, each in {**self.constants, **given}.items()
+            name: as_typed(each, dtype) for name, each in {**self.constants, **given}.items()
         }
         axes = max(each.ndim for each in given.values())
         for name, schedule in self.schedules.items():
@@ -114,7 +116,7 @@ class Program:
         with np.errstate(all="ignore"):  # the side of a `where` that is not taken may be NaN
             for result, operation, operands in self.instructions:
                 found = OPERATIONS[operation].compute(*(values[name] for name in operands))
-                values[result] = np.asarray(found, dtype)
+                values[result] = as_typed(found, dtype)
         return values
 
     def steps(self, given: np.ndarray, dtype: type = np.float32) -> Iterator[dict[str, np.ndarray]]:

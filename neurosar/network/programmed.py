@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 
@@ -61,7 +62,7 @@ class Programmed(Neurons):
         kept, overflowed = exact, np.zeros((), bool)
         if self.is_integer:
             kept = [np.clip(each, 1 - STATE_LIMIT, STATE_LIMIT - 1) for each in exact]
-            overflowed = np.any([a != b for a, b in zip(kept, exact, strict=True)], axis=0)
+            overflowed = reduce(np.logical_or, map(np.not_equal, kept, exact))
         after = dict(zip(program.updates, kept, strict=True))
         if program.schedules:
             after[STEP] = state[STEP] + 1

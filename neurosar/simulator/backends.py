@@ -1,4 +1,4 @@
-"""What a back end is, and the two that are built in."""
+"""What a back end is, and those that are built in."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -28,6 +28,7 @@ class Request:
         threads: The most threads to use, or None to leave it to the back end.
         batch_size: The samples to run at once, or None likewise.
         progress: Given only to a back end that `reports_progress`.
+        is_counted: Whether the counts are wanted. If not, only the output is read.
     """
 
     network: Network
@@ -37,6 +38,7 @@ class Request:
     threads: int | None = None
     batch_size: int | None = None
     progress: Progress | None = None
+    is_counted: bool = True
 
 
 class Backend(ABC):
@@ -76,6 +78,14 @@ class Backend(ABC):
         It raises `UnsupportedError` for a network that it cannot run exactly.
         """
 
+    def accepted(self, inputs: object) -> object:
+        """What `simulate` was given, in the form in which it is checked and read."""
+        return inputs
+
+    def run_float(self, request: Request) -> Iterator[Results]:
+        """Run the model as it was before conversion, for comparison."""
+        return Engine().run(request)
+
 
 class Engine(Backend):
     """neurosar's own event-driven simulator, compiled by Numba."""
@@ -103,6 +113,31 @@ class Lava(Backend):
         return run_lava(*work, request.progress, request.traffic)
 
 
+class Cuda(Backend):
+    """An NVIDIA GPU, through Triton and torch."""
+
+    name = "cuda"
+    packages = ("numpy", "numba", "torch", "triton")
+    is_fast = True
+
+    def accepted(self, inputs: object) -> object:
+        from neurosar.cuda.device import chosen_device
+
+        chosen_device()  # it says what is missing, before the kernels are imported
+        from neurosar.cuda.feeding import left_on_device
+
+        return left_on_device(inputs)
+
+    def run(self, request: Request) -> Iterator[Results]:
+        self.accepted(None)
+        from neurosar.cuda.backend import run_cuda
+
+        work = request.network, request.feed, request.record, request.batch_size
+        return run_cuda(*work, request.traffic, is_counted=request.is_counted)
+
+    run_float = run
+
+
 def checked_batches(backend: Backend, request: Request) -> Iterator[Results]:
     """Run a back end, and refuse results that do not cover each step and sample exactly once."""
     network, steps, left = request.network, request.feed.steps, request.feed.samples
@@ -120,7 +155,7 @@ def checked_batches(backend: Backend, request: Request) -> Iterator[Results]:
         raise NeurosarError(f"The back end {backend.name} left out the last {left} samples.")
 
 
-BACKENDS: dict[str, Backend] = {each.name: each for each in (Engine(), Lava())}
+BACKENDS: dict[str, Backend] = {each.name: each for each in (Engine(), Cuda(), Lava())}
 
 
 def backend_of(given: str | Backend) -> Backend:
@@ -129,5 +164,6 @@ def backend_of(given: str | Backend) -> Backend:
             raise NeurosarError(f"The back end {type(given).__name__} needs a name.")
         return given
     if given not in BACKENDS:
-        raise NeurosarError(f"Unknown back end '{given}'. Use {' or '.join(map(repr, BACKENDS))}.")
+        *others, last = map(repr, BACKENDS)
+        raise NeurosarError(f"Unknown back end '{given}'. Use {', '.join(others)} or {last}.")
     return BACKENDS[given]

@@ -18,7 +18,7 @@ from neurosar.passes.mismatch import mismatched
 from neurosar.runs.collecting import collect
 from neurosar.runs.port import bias_writes
 from neurosar.runs.results import Results
-from neurosar.simulator.backends import Backend, Engine, Progress, Request, checked_batches
+from neurosar.simulator.backends import Backend, Progress, Request, checked_batches
 from neurosar.simulator.front_pass import run_front, with_the_front
 
 Answers = np.ndarray | None
@@ -104,7 +104,9 @@ class Simulation:
         drawn = []
         for index in range(self.chips):
             chip = mismatched(self.network, self.seed, index)
-            request = Request(chip, feed, threads=self.threads, batch_size=self.batch_size)
+            request = Request(
+                chip, feed, threads=self.threads, batch_size=self.batch_size, is_counted=False
+            )
             values = self._values(checked_batches(self.backend, request), lengths)
             drawn.append(self.readout.answers(values, lengths))
             if progress:
@@ -116,7 +118,8 @@ class Simulation:
         if not (self.compare and (model := _unquantised(self.network))):
             return None
         feed = through_front(model, feed, self.seed, self.threads_used)
-        return self._values(Engine().run(Request(model, feed, threads=self.threads)), lengths)
+        request = Request(model, feed, threads=self.threads, is_counted=False)
+        return self._values(self.backend.run_float(request), lengths)
 
     def _values(self, batches: Iterator[Results], left: np.ndarray | None) -> np.ndarray:
         signature, found = self.network.signature, []

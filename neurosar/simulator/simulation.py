@@ -74,7 +74,7 @@ def simulate(
             `Dataset`; a data set or loader of torch or Tonic; or the path of an .npz or HDF5 file,
             or of a folder or zip of event files. Real values that are the same in every step can
             be given as [batch, ...].
-        backend: "engine", "lava", or a `Backend` of your own.
+        backend: "engine", "cuda" for an NVIDIA GPU, "lava", or a `Backend` of your own.
         labels: The class of each sample, if `inputs` do not hold it. Other targets are shaped like
             `Run.result`, or are a list with an array for each sample.
         readout: What the output means, in place of the network's own readout: words such as
@@ -98,7 +98,7 @@ def simulate(
         compare: Whether to run the model as it was before conversion too. The default is yes,
             given labels.
         chips: On a target with mismatch, how many chips to draw for `Run.chip_predictions`. The
-            default is 30, given labels and the engine.
+            default is 30, given labels, except on Lava.
         chip: Give the output, counts and recordings of this drawn chip, not of the ideal one.
         threads: How many threads the engine uses, by default one for each core.
         batch_size: How many samples it takes at once. Neither changes a result.
@@ -134,7 +134,7 @@ def simulate(
         network = with_front(network)
     feed = make_feed(
         network,
-        inputs,
+        backend.accepted(inputs),
         labels=labels,
         readout=readout,
         steps=steps,

@@ -17,6 +17,7 @@ from neurosar.simulator import backends
 
 BACKENDS = [
     pytest.param("engine"),
+    pytest.param("cuda"),
     pytest.param("lava", marks=pytest.mark.lava),
     pytest.param(Stepwise(), id="stepwise"),
 ]
@@ -89,7 +90,7 @@ def test_input_that_is_no_spike_is_refused(backend):
 def test_an_unknown_name_and_a_cluster_are_refused():
     network = replace(chain(0), steps=4)
     inputs = random_input(network, 4, 2)
-    with pytest.raises(neurosar.NeurosarError, match="'engine' or 'lava'"):
+    with pytest.raises(neurosar.NeurosarError, match="'engine', 'cuda' or 'lava'"):
         neurosar.simulate(network, inputs, backend="other")
     with pytest.raises(neurosar.NeurosarError, match="stepwise does not run on a cluster"):
         neurosar.simulate(network, inputs, backend=Stepwise(), scheduler="unused")
