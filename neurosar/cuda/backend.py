@@ -35,6 +35,8 @@ _BATCH_BYTES = 8 << 30
 """A batch takes half of the free memory, up to this. A larger one is no quicker."""
 _RESULT_BYTES = 256 << 20
 """A batch's results wait in pinned memory, which the system cannot page out."""
+_DEVICE = ""
+"""No node has this name, under which a past keeps the device that holds it."""
 _CHECKED_STEPS = 32
 _CHECKED_STREAM_STEPS = 8
 
@@ -68,16 +70,13 @@ def run_cuda(
     yield waiting[0]()
 
 
-def pieces(
-    network: Network,
-    traffic: Traffic | None,
-    inputs: Sequence[Any],
-    steps: int,
-    past: Past,
-    record: frozenset[str],
+def resume_cuda(
+    network: Network, feed: Feed, record: frozenset[str], traffic: Traffic | None, past: Past
 ) -> Iterator[Results]:
     """The results of the steps that follow `past`, stretch by stretch. It advances with each."""
-    return _pieces(network, _job(network, chosen_device(), record, traffic), inputs, steps, past)
+    device = past.before.get(_DEVICE) or past.after.setdefault(_DEVICE, chosen_device())
+    inputs = next(feed.sparse_batches(feed.samples))
+    return _pieces(network, _job(network, device, record, traffic), inputs, feed.steps, past)
 
 
 def _job(

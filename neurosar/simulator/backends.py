@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from neurosar.data.feed import Feed
-from neurosar.engine.backend import run_engine
-from neurosar.errors import NeurosarError
+from neurosar.engine.backend import plan_for, run_engine
+from neurosar.engine.pieces import pieces
+from neurosar.errors import NeurosarError, UnsupportedError
 from neurosar.lava.install import RELEASES
 from neurosar.mapping.traffic import Traffic
 from neurosar.network.graph import Network
+from neurosar.network.past import Past
 from neurosar.runs.results import Results
 
 Progress = Callable[[int, int], None]
@@ -86,6 +88,10 @@ class Backend(ABC):
         """Run the model as it was before conversion, for comparison."""
         return Engine().run(request)
 
+    def resumed(self, request: Request, past: Past) -> Iterator[Results]:
+        """For a `Stream`: the steps that follow `past`, stretch by stretch. It advances by each."""
+        raise NotImplementedError
+
 
 class Engine(Backend):
     """neurosar's own event-driven simulator, compiled by Numba."""
@@ -97,6 +103,11 @@ class Engine(Backend):
     def run(self, request: Request) -> Iterator[Results]:
         work = request.network, request.feed, request.record
         return run_engine(*work, request.threads, request.batch_size, traffic=request.traffic)
+
+    def resumed(self, request: Request, past: Past) -> Iterator[Results]:
+        plan, feed = plan_for(request.network, request.traffic), request.feed
+        inputs = next(feed.sparse_batches(feed.samples))
+        return pieces(plan, inputs, feed.steps, past, request.record)
 
 
 class Lava(Backend):
@@ -135,7 +146,13 @@ class Cuda(Backend):
         work = request.network, request.feed, request.record, request.batch_size
         return run_cuda(*work, request.traffic, is_counted=request.is_counted)
 
-    run_float = run
+    def run_float(self, request: Request) -> Iterator[Results]:
+        return self.run(request)
+
+    def resumed(self, request: Request, past: Past) -> Iterator[Results]:
+        from neurosar.cuda.backend import resume_cuda
+
+        return resume_cuda(request.network, request.feed, request.record, request.traffic, past)
 
 
 def checked_batches(backend: Backend, request: Request) -> Iterator[Results]:
@@ -167,3 +184,14 @@ def backend_of(given: str | Backend) -> Backend:
         *others, last = map(repr, BACKENDS)
         raise NeurosarError(f"Unknown back end '{given}'. Use {', '.join(others)} or {last}.")
     return BACKENDS[given]
+
+
+def backend_for_streams(given: str | Backend) -> Backend:
+    backend = backend_of(given)
+    if type(backend).resumed is Backend.resumed:
+        raise UnsupportedError(
+            f"The back end {backend.name} keeps no state between calls. Stream on 'engine' or "
+            "'cuda'."
+        )
+    backend.accepted(None)
+    return backend
