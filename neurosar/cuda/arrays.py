@@ -1,4 +1,4 @@
-"""Tensors that pass for NumPy arrays, so that nodes and neurons run on a device as they are written.
+"""Tensors that pass for NumPy arrays, so that nodes and neurons run on a device as written.
 
 Types follow NumPy's rules. What NumPy has and this lacks raises a TypeError or an AttributeError.
 """
@@ -16,10 +16,10 @@ _NAMES = "bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32
 TORCH_TYPES = {np.dtype(name): getattr(torch, name) for name in _NAMES}
 NUMPY_TYPES = {theirs: ours for ours, theirs in TORCH_TYPES.items()}
 
-_ALIKE = """add subtract multiply divide floor_divide remainder negative maximum minimum absolute sign
-    floor ceil trunc sqrt square exp expm1 log log1p tanh sin cos arctan erf isfinite isnan greater
-    greater_equal less less_equal not_equal bitwise_and bitwise_or bitwise_xor logical_and logical_or
-    logical_xor logical_not matmul"""
+_ALIKE = """add subtract multiply divide floor_divide remainder negative maximum minimum absolute
+    sign floor ceil trunc sqrt square exp expm1 log log1p tanh sin cos arctan erf isfinite isnan
+    greater greater_equal less less_equal not_equal bitwise_and bitwise_or bitwise_xor logical_and
+    logical_or logical_xor logical_not matmul"""
 _UFUNCS = {name: getattr(torch, name) for name in _ALIKE.split()} | {
     "equal": torch.eq,
     "rint": torch.round,
@@ -44,7 +44,8 @@ def uploaded(array: Any, device: torch.device) -> Tensor:
 @lru_cache(256)
 def _from_bytes(data: bytes, dtype: np.dtype, shape: tuple[int, ...], device: Any) -> Tensor:
     """A neuron's step brings the same parameters again and again, and they are copied once."""
-    return torch.from_numpy(np.frombuffer(data, dtype).reshape(shape).copy()).to(device)
+    held = torch.from_numpy(np.frombuffer(data, dtype).reshape(shape).copy())
+    return held.to(device, non_blocking=True)  # CUDA has read ordinary memory when this returns
 
 
 class DeviceArray(NDArrayOperatorsMixin):
