@@ -4,6 +4,7 @@
 
 The recordings are synthetic, with the sizes and the event rates of N-MNIST, SHD and DVS Gesture,
 and the networks are untrained. Both sides get the same events, and must give the same answers.
+Each network runs on counts of events, and on one spike for each bin that has any.
 """
 
 import argparse
@@ -93,34 +94,35 @@ def with_firing(model, frames, rate=0.05):
 
 
 @torch.no_grad()
-def peer(model, framing, recordings, size):
+def peer(model, framing, recordings, size, kind):
     found = []
     for first in range(0, len(recordings), size):
         frames = [torch.from_numpy(framing(each)) for each in recordings[first : first + size]]
-        spikes = step(model, pad_sequence(frames).float())
+        batch = pad_sequence(frames)
+        spikes = step(model, (batch.clamp_(max=1) if kind == "spikes" else batch).float())
         found += [spikes[: len(each), sample].sum(0).argmax() for sample, each in enumerate(frames)]
     return np.array(found)
 
 
-def compare(shape, steps, count, layers, samples):
+def compare(shape, steps, count, layers, samples, kind):
     rng = np.random.default_rng(0)
     torch.manual_seed(0)
     recordings = [recording(rng, shape, steps, count) for _ in range(samples)]
     framing = tonic.transforms.ToFrame(shape[::-1], time_window=1000, include_incomplete=True)
     frames = torch.from_numpy(framing(recordings[0]))[:40, None].float()
     model = with_firing(nn.Sequential(*layers()), frames)
-    options = {"input_shape": shape, "input_kind": "values", "step_time": STEP_TIME}
+    options = {"input_shape": shape, "input_kind": kind, "step_time": STEP_TIME}
     network = neurosar.convert(model, None, "float", data=recordings[:2], **options)
 
     most = _LARGEST_BATCH_BYTES // (4 * steps * np.prod(shape))
     timed = [
-        (best_seconds(lambda n=n: peer(model, framing, recordings[:n], n), 0, 2) / n, n)
+        (best_seconds(lambda n=n: peer(model, framing, recordings[:n], n, kind), 0, 2) / n, n)
         for n in {min(size, samples, most) for size in BATCH_SIZES}
     ]
     theirs, size = min(timed)
     ours = best_seconds(lambda: neurosar.simulate(network, recordings).predictions) / samples
     answers = neurosar.simulate(network, recordings[:size]).predictions
-    same = (answers == peer(model, framing, recordings[:size], size)).sum()
+    same = (answers == peer(model, framing, recordings[:size], size, kind)).sum()
     cells = f"{theirs * 1e3:.2f}", size, f"{ours * 1e3:.3f}", f"{theirs / ours:.1f}x"
     return *cells, f"{same} of {size}"
 
@@ -133,9 +135,18 @@ def main():
     arguments = parser.parse_args()
     if arguments.cpu_time:
         time.perf_counter = time.process_time
-    header("network", "Tonic and snnTorch, ms", "batch", "neurosar, ms", "faster", "same answers")
+    header(
+        "network",
+        "input",
+        "Tonic and snnTorch, ms",
+        "batch",
+        "neurosar, ms",
+        "faster",
+        "same answers",
+    )
     for name in np.array(list(CASES))[list(arguments.cases)]:
-        row(name, *compare(*CASES[name], arguments.samples))
+        for kind, words in (("values", "counts"), ("spikes", "spikes")):
+            row(name, words, *compare(*CASES[name], arguments.samples, kind))
 
 
 if __name__ == "__main__":

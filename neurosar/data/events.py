@@ -177,10 +177,10 @@ class Recorder:
         x, y = (_whole(fields.get(key, np.zeros(count, np.int64)), key) for key in "xy")
         on = _polarity(fields.get("p", np.zeros(count, bool)))
         length = max(0, int(steps.max()) + 1)
-        is_off = (x | y) >> ROW_BIT != 0
-        if is_off.any() and not self.options.crop:
-            raise NeurosarError(off_sensor(x[is_off], y[is_off], "any sensor"))
-        if (is_out := is_off | (steps < 0)).any():
+        if np.bitwise_or.reduce(x | y) >> ROW_BIT or steps.min() < 0:
+            is_out = (is_off := (x | y) >> ROW_BIT != 0) | (steps < 0)
+            if is_off.any() and not self.options.crop:
+                raise NeurosarError(off_sensor(x[is_off], y[is_off], "any sensor"))
             self._tally.update(off=int(is_off.sum()), early=int((is_out & ~is_off).sum()))
             steps, x, y, on = (each[~is_out] for each in (steps, x, y, on))
         width, height = (int(each.max(initial=-1)) + 1 for each in (x, y))

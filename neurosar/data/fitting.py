@@ -54,13 +54,13 @@ def fitted(
             f"a sample has {len(columns)}."
         )
     nodes: Sequence[Input | None] = inputs or [None] * len(columns)
-    about = {each.name: getattr(given, each.name) for each in fields(Dataset)}
+    plain = Dataset(**{each.name: getattr(given, each.name) for each in fields(Dataset)})
     are_images = [
         given.may_be_images and _are_images(column, node)
         for column, node in zip(columns, nodes, strict=True)
     ]
     if all(are_images):
-        return Dataset(**about | {"images": tuple(columns), "sequences": None})
+        return replace(plain, images=tuple(columns), sequences=None)
     found, notes = [], list(given.notes)
     for column, node in zip(columns, nodes, strict=True):
         if isinstance(column, Recordings):
@@ -73,7 +73,7 @@ def fitted(
     lengths = _common_lengths([each for each, x in zip(found, are_images, strict=True) if not x])
     found = [_repeated(x, lengths) if is_image else x for x, is_image in zip(found, are_images)]  # noqa: B905
     unequal = lengths if np.ptp(lengths) else None
-    return Dataset(**about | {"sequences": tuple(found), "notes": tuple(notes), "lengths": unequal})
+    return replace(plain, sequences=tuple(found), notes=tuple(notes), lengths=unequal)
 
 
 def _are_images(column: Any, node: Input | None) -> bool:
@@ -88,7 +88,7 @@ def _are_images(column: Any, node: Input | None) -> bool:
 
 def _as_steps(
     kept: Kept, node: Input | None, are_counts: bool, steps: int | None
-) -> tuple[Kept, list[str]]:
+) -> tuple[Kept, tuple[str, ...]]:
     notes: list[str] = []
     if node and (are_counts or not kept.step_shape) and node.shape == (math.prod(kept.step_shape),):
         kept = replace(kept, step_shape=node.shape)
@@ -109,7 +109,7 @@ def _as_steps(
         if added := int(np.maximum(steps - kept.lengths, 0).sum()):
             notes.append(f"{added:,} steps of zeros were added, to give each sample {steps:,}.")
         kept = kept.with_steps(steps)
-    return kept, notes
+    return kept, tuple(notes)
 
 
 def _common_lengths(columns: Sequence[Kept]) -> np.ndarray:

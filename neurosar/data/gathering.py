@@ -151,7 +151,7 @@ def _holds_samples(given: list[Any], shape: tuple[int, ...] | None, reading: Rea
         return True
     if isinstance(first, list) and first and getattr(first[0], "ndim", 0):
         return len({np.shape(each) for each in first}) > 1
-    if not all(hasattr(each, "__len__") and getattr(each, "ndim", 1) for each in given):
+    if not all(hasattr(each, "__len__") and getattr(each, "ndim", True) for each in given):
         return False
     if len({len(each) for each in given}) > 1:
         return True
@@ -221,7 +221,7 @@ def _read(
 ) -> Gathered:
     step_time, items = _step_time(reading, origin.step_time), Items([*shapes], reading.batch_first)
     keepers: list[Any] = []
-    labels = []
+    labels: list[Any] = []
     for item in _chosen(source, items, reading):
         keepers = keepers or [
             Recorder(step_time, options) if is_events(each) else Keeper.like(each)

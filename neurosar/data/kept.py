@@ -133,7 +133,7 @@ class Keeper:
         is_sparse = isinstance(first, Entries) or (
             first.ndim > 1 and np.count_nonzero(first) <= _SPARSE_BELOW * first.size
         )
-        return cls(first.shape[1:], first.dtype, is_sparse)
+        return cls(first.shape[1:], first.dtype, bool(is_sparse))
 
     def add(self, sample: Sample) -> None:
         which = f"Sample {len(self._lengths)}"

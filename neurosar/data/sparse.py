@@ -115,11 +115,10 @@ class Entries:
         return (replace(self[row : row + 1], shape=self.shape[1:]) for row in range(len(self)))
 
     def swapaxes(self, first: int, second: int) -> "Entries":
-        index, shape = list(np.unravel_index(self.flat, self.shape)), list(self.shape)
-        for each in (index, shape):
-            each[first], each[second] = each[second], each[first]  # type: ignore[index]
-        order = np.argsort(flat := np.ravel_multi_index(index, shape))
-        return Entries(tuple(shape), flat[order], self.values[order])
+        axes = [{first: second, second: first}.get(axis, axis) for axis in range(self.ndim)]
+        index, shape = np.unravel_index(self.flat, self.shape), tuple(self.shape[x] for x in axes)
+        order = np.argsort(flat := np.ravel_multi_index([index[x] for x in axes], shape))
+        return Entries(shape, flat[order], self.values[order])
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         dense = np.zeros(self.shape, dtype or self.dtype)
