@@ -33,7 +33,7 @@ from neurosar.support.tensors import is_on_device
 def opened(network: Network, given: object, part: str | None, usual_part: str, **how: Any) -> Any:
     """Open or read data for this network. `how` has members of `Reading`."""
     shapes = {node.name: node.shape for node in network.model_inputs}
-    usual = {"usual_steps": network.steps, "usual_step_time": network.step_time}
+    usual: dict[str, Any] = {"usual_steps": network.steps, "usual_step_time": network.step_time}
     return gathered(given, shapes, Reading(part=part, usual_part=usual_part, **usual | how))
 
 
