@@ -22,6 +22,8 @@ class Branch(nn.Module):
         self.second = nn.Linear(size, CLASSES)
         for parameter in (*self.first.parameters(), *self.second.parameters()):
             parameter.data *= 3
+        for name, bias in self.first.named_parameters():  # so that no channel is silent
+            bias.data += 0.3 * name.endswith("bias")
 
     def forward(self, x):
         return self.second(self.pool(self.neurons(self.first(x))[0]).flatten(1))

@@ -7,11 +7,12 @@ import pytest
 import snntorch as snn
 import torch
 from integer_networks import Builder, random_input
-from lava_networks import changed, late, lively
+from lava_networks import adapting, changed, late, lively
 from numpy.testing import assert_allclose, assert_array_equal
 from stock_models import BRANCHES, STEPS, Model, converted, images, model_of, spike_trains
 
 import neurosar
+from neurosar.compiler.stock_step import as_stock
 from neurosar.lava.parts import stock_parts
 from neurosar.lava.stock import broken_rules, stock_graph, verdict
 from neurosar.network import nodes as n
@@ -145,16 +146,31 @@ def test_a_subtractive_reset_runs_on_a_chip_without_programs():
     assert_allclose(neurosar.simulate(network, spikes).output.sum(0), expected, atol=1)
 
 
-@pytest.mark.parametrize(
-    ("last", "reason"),
-    [
-        (lambda: snn.Synaptic(0.5, 0.9), "a synaptic current and a subtractive reset.*repair=True"),
-        (lambda: snn.Alpha(0.9, 0.8), "its neurons are not LIF"),
-    ],
-)
-def test_what_stock_parts_cannot_make_is_refused_by_name(last, reason):
-    with pytest.raises(neurosar.UnsupportedError, match=f"layer 'last': with stock=True.*{reason}"):
-        neurosar.convert(Model("dense", last=last()).eval(), images(2), stock=True)
+def test_what_stock_parts_cannot_make_is_refused_by_name():
+    reason = "layer 'last': with stock=True, it has a synaptic current and a subt.*repair=True"
+    with pytest.raises(neurosar.UnsupportedError, match=reason):
+        neurosar.convert(Model("dense", last=snn.Synaptic(0.5, 0.9)).eval(), images(2), stock=True)
+    build = Builder(0)
+    first = lively(build, build.dense(build.add(n.Input, (3,)), 4))
+    last = lively(build, build.dense(first, 4))
+    changed(build, first, sources=(*first.sources, build.dense(late(build, last, 1), 4).name))
+    with pytest.raises(neurosar.UnsupportedError, match="which a loop through layers cannot spare"):
+        as_stock(build.network(last), True)
+    with pytest.raises(neurosar.UnsupportedError, match="its neurons are not LIF"):
+        as_stock(build.network(adapting(build, build.dense(last, 2))), True)
+
+
+def test_unequal_lengths_and_streams_give_each_samples_own_spikes_and_voltages():
+    network, given = converted("dense"), images(2).expand(9, -1, -1, -1, -1).numpy()
+    whole = neurosar.simulate(network, given, record="last")
+    ragged = neurosar.simulate(network, [given[:4, 0], given[:, 1]], record="last")
+    for state in "uv":
+        found, expected = (np.asarray(getattr(x.traces["last"], state)) for x in (ragged, whole))
+        assert_array_equal(found[:, 1], expected[:, 1])
+    stream = neurosar.Stream(network, record="last")
+    assert_array_equal(np.concatenate([stream(given[:4]), stream(given[4:])]), whole.output)
+    assert_array_equal(stream.run().traces["last"].v, whole.traces["last"].v)
+    assert (whole.interval, ragged.interval, stream.run().interval) == (16, 16, None)
 
 
 @pytest.mark.parametrize(
