@@ -105,6 +105,7 @@ def convert(
     max_changed: Annotated[
         float | None, Option(help="For a CNN: the share of answers that thresholds may change.")
     ] = None,
+    backend: Annotated[str, Option(help="What calibrates: engine or cuda.")] = "engine",
     as_json: AsJson = False,
 ) -> None:
     """Convert a trained model for a target."""
@@ -129,6 +130,7 @@ def convert(
     options |= {
         "data": data and as_events(data, time_unit, crop),
         "rewrite": rewrite,
+        "backend": backend.lower(),
         "stock": "netx" if options.pop("for_netx") else stock,
         "neuron": model_arguments(neuron, "--neuron") or None,
         "checkpoint_key": key,

@@ -13,6 +13,7 @@ from neurosar.compiler.compiling import Compilation, check_options, compile_netw
 from neurosar.compiler.given_data import GivenData
 from neurosar.compiler.measuring.calibration import CALIBRATION_SAMPLES, calibration_input
 from neurosar.compiler.measuring.fidelity import Behaviour
+from neurosar.compiler.measuring.running import takes_backend
 from neurosar.compiler.remapping import MappingChoice, MappingPlan
 from neurosar.compiler.repair.lessons import REPAIR_SAMPLES
 from neurosar.compiler.rewriting import rewrites_of
@@ -41,6 +42,7 @@ _log = logging.getLogger(__name__)
 
 @warns_of_findings
 @remembers_inputs
+@takes_backend
 def convert(
     model: "nn.Module | NIRGraph | str | Path",
     example: object = None,
@@ -70,6 +72,7 @@ def convert(
     exporter: str | None = None,
     neuron: Mapping[str, Any] | None = None,
     max_changed: float | None = None,
+    backend: Literal["engine", "cuda"] = "engine",
     progress: Callable[[int, int], None] | None = None,
 ) -> Network:
     """Convert a torch module, a checkpoint from `train`, a NIR graph or file, or a netx file.
@@ -125,6 +128,8 @@ def convert(
             such as "lif1.reset" applies to one node.
         max_changed: For a CNN, the share of its answers on `data` that the thresholds may change.
             The default is 0.005 on a chip, and 0 on "float" or without data.
+        backend: What runs the network during calibration: "engine", or "cuda" for an NVIDIA GPU.
+            Their floats round differently, so the two networks can differ slightly.
         progress: It is called during a repair, with the updates made so far and their total.
 
     Returns:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurosar.compiler.cnn.changes import Threshold, Thresholds, channel_means
+from neurosar.compiler.measuring.running import run_network
 from neurosar.data.feed import Feed
 from neurosar.data.front import through_front
-from neurosar.engine.backend import run_engine
 from neurosar.network.graph import Network
 from neurosar.network.layers import TALLIES, multiply_accumulates
 from neurosar.network.shapes import has_classes
@@ -48,7 +48,7 @@ class Outcome:
         scaled = f"{last.name}/values"
         name = scaled if network.is_integer else last.name
         feed = through_front(network, samples)
-        for batch in run_engine(network, feed, frozenset([name]), states=False):
+        for batch in run_network(network, feed, frozenset([name]), states=False):
             scores.append(batch.traces[name].signal)
             events += int(batch.tallies[:, _EVENTS].sum())
         found = np.concatenate(scores, axis=1).reshape(-1, last.size).astype(np.float64)
@@ -108,7 +108,7 @@ def _best_first(
     exact = build({})
     before, rises = Outcome.of(exact, samples), []
     names = [node.name for node in (*exact.inputs, *exact.populations[:-1])]
-    batches = list(run_engine(exact, through_front(exact, samples), frozenset(names), states=False))
+    batches = list(run_network(exact, through_front(exact, samples), frozenset(names), states=False))
     for name in names:
         curve, tried = [(0.0, 0.0)], [Threshold()]
         for threshold in _candidates(np.hstack([each.traces[name].signal for each in batches])):

@@ -5,8 +5,8 @@ import threading
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from neurosar.compiler.measuring.running import run_network
 from neurosar.data.feed import Feed
-from neurosar.engine.backend import run_engine
 from neurosar.network.evaluate import synapse_inputs
 from neurosar.network.graph import Network
 from neurosar.network.layers import synapses_of
@@ -75,7 +75,7 @@ def measure_activity(network: Network, feed: Feed, from_data: bool) -> Activity:
                 add_moments(each.name)
 
     is_large = feed.steps * sum(network[name].size for name in record) >= _LARGE_SAMPLE
-    batches = run_engine(network, feed, frozenset(record), threads=1 if is_large else _THREADS)
+    batches = run_network(network, feed, frozenset(record), threads=1 if is_large else _THREADS)
     # Idle BLAS threads would spin on the engine's cores.
     with _LIMITING_BLAS, threadpool_limits(1, "blas"):
         for batch in batches:

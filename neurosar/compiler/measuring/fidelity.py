@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from neurosar.compiler.measuring.running import run_network
 from neurosar.data.feed import Feed
-from neurosar.engine.backend import run_engine, run_variants
+from neurosar.engine.backend import run_variants
 from neurosar.findings import Finding
 from neurosar.network.graph import LayerFidelity, Network
 from neurosar.network.layers import layers
@@ -42,7 +43,7 @@ class Behaviour:
             for layer in counted
             if layer.name in network.senders
         }
-        for batch in run_engine(network, feed, frozenset([*fired, *spikes]), states=False):
+        for batch in run_network(network, feed, frozenset([*fired, *spikes]), states=False):
             found.append(_kept(network, batch.output))
             assert batch.overflows is not None
             overflows = overflows + batch.overflows.sum(1)
