@@ -7,6 +7,7 @@ import numpy as np
 from xxhash import xxh3_128
 
 from neurosar.runs.results import Results, Trace
+from neurosar.support.tensors import is_on_device
 
 _HASHED_AT_ONCE = 16 << 20
 
@@ -36,7 +37,7 @@ def collect(
         if not done:
             raster, digests = batch.raster, [xxh3_128() for _ in batch.inputs]
         for digest, given in zip(digests, batch.inputs, strict=True):
-            for part in _stretches(given):
+            for part in () if is_on_device(given) else _stretches(given):
                 digest.update(np.ascontiguousarray(part).data)
         whole = Results(
             keep("output", batch.output, 1, np.float32),
@@ -57,7 +58,9 @@ def collect(
         done += batch.output.shape[1]
         if progress:
             progress(done, samples)
-    return whole, [digest.hexdigest() for digest in digests]
+    last: Sequence[Any] = batch.inputs  # what stayed on a device was hashed there
+    pairs = zip(digests, last, strict=True)
+    return whole, [x.digest if is_on_device(x) else digest.hexdigest() for digest, x in pairs]
 
 
 def by_step(results: Results) -> dict[Any, np.ndarray]:

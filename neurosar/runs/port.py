@@ -7,6 +7,7 @@ import numpy as np
 
 from neurosar.network.graph import Network, once_per_network
 from neurosar.network.port import held_inputs
+from neurosar.support.tensors import as_typed
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +39,9 @@ def bias_writes(
         return None
     written = np.zeros((steps, 1), np.int64)
     for index, mask in biases.items():
-        given = np.asarray(inputs[index])[:, :, mask].swapaxes(0, 1)
+        given = as_typed(inputs[index], None)[:, :, mask].swapaxes(0, 1)
         written = written + np.zeros(given.shape[1], np.int64)
         written[0] += (given[0] != last[index]).sum(1) if index in last else given.shape[2]
-        written[1 : len(given)] += (given[1:] != given[:-1]).sum(2)
+        written[1 : len(given)] += np.asarray((given[1:] != given[:-1]).sum(2))
         last[index] = given[-1]
     return written

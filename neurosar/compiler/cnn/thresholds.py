@@ -108,7 +108,9 @@ def _best_first(
     exact = build({})
     before, rises = Outcome.of(exact, samples), []
     names = [node.name for node in (*exact.inputs, *exact.populations[:-1])]
-    batches = list(run_network(exact, through_front(exact, samples), frozenset(names), states=False))
+    batches = list(
+        run_network(exact, through_front(exact, samples), frozenset(names), states=False)
+    )
     for name in names:
         curve, tried = [(0.0, 0.0)], [Threshold()]
         for threshold in _candidates(np.hstack([each.traces[name].signal for each in batches])):
