@@ -1,15 +1,17 @@
-"""What a back end is, and the two that are built in."""
+"""What a back end is, and those that are built in."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from neurosar.data.feed import Feed
-from neurosar.engine.backend import run_engine
-from neurosar.errors import NeurosarError
+from neurosar.engine.backend import plan_for, run_engine
+from neurosar.engine.pieces import pieces
+from neurosar.errors import NeurosarError, UnsupportedError
 from neurosar.lava.install import RELEASES
 from neurosar.mapping.traffic import Traffic
 from neurosar.network.graph import Network
+from neurosar.network.past import Past
 from neurosar.runs.results import Results
 
 Progress = Callable[[int, int], None]
@@ -28,6 +30,7 @@ class Request:
         threads: The most threads to use, or None to leave it to the back end.
         batch_size: The samples to run at once, or None likewise.
         progress: Given only to a back end that `reports_progress`.
+        is_counted: Whether the counts are wanted. If not, only the output is read.
     """
 
     network: Network
@@ -37,6 +40,7 @@ class Request:
     threads: int | None = None
     batch_size: int | None = None
     progress: Progress | None = None
+    is_counted: bool = True
 
 
 class Backend(ABC):
@@ -76,6 +80,18 @@ class Backend(ABC):
         It raises `UnsupportedError` for a network that it cannot run exactly.
         """
 
+    def accepted(self, inputs: object) -> object:
+        """What `simulate` was given, in the form in which it is checked and read."""
+        return inputs
+
+    def run_float(self, request: Request) -> Iterator[Results]:
+        """Run the model as it was before conversion, for comparison."""
+        return Engine().run(request)
+
+    def resumed(self, request: Request, past: Past) -> Iterator[Results]:
+        """For a `Stream`: the steps that follow `past`, stretch by stretch. It advances by each."""
+        raise NotImplementedError
+
 
 class Engine(Backend):
     """neurosar's own event-driven simulator, compiled by Numba."""
@@ -87,6 +103,11 @@ class Engine(Backend):
     def run(self, request: Request) -> Iterator[Results]:
         work = request.network, request.feed, request.record
         return run_engine(*work, request.threads, request.batch_size, traffic=request.traffic)
+
+    def resumed(self, request: Request, past: Past) -> Iterator[Results]:
+        plan, feed = plan_for(request.network, request.traffic), request.feed
+        inputs = next(feed.sparse_batches(feed.samples))
+        return pieces(plan, inputs, feed.steps, past, request.record)
 
 
 class Lava(Backend):
@@ -101,6 +122,37 @@ class Lava(Backend):
 
         work = request.network, request.feed, request.record
         return run_lava(*work, request.progress, request.traffic)
+
+
+class Cuda(Backend):
+    """An NVIDIA GPU, through Triton and torch."""
+
+    name = "cuda"
+    packages = ("numpy", "numba", "torch", "triton")
+    is_fast = True
+
+    def accepted(self, inputs: object) -> object:
+        from neurosar.cuda.device import chosen_device
+
+        chosen_device()  # it says what is missing, before the kernels are imported
+        from neurosar.cuda.feeding import left_on_device
+
+        return left_on_device(inputs)
+
+    def run(self, request: Request) -> Iterator[Results]:
+        self.accepted(None)
+        from neurosar.cuda.backend import run_cuda
+
+        work = request.network, request.feed, request.record, request.batch_size
+        return run_cuda(*work, request.traffic, is_counted=request.is_counted)
+
+    def run_float(self, request: Request) -> Iterator[Results]:
+        return self.run(request)
+
+    def resumed(self, request: Request, past: Past) -> Iterator[Results]:
+        from neurosar.cuda.backend import resume_cuda
+
+        return resume_cuda(request.network, request.feed, request.record, request.traffic, past)
 
 
 def checked_batches(backend: Backend, request: Request) -> Iterator[Results]:
@@ -120,7 +172,7 @@ def checked_batches(backend: Backend, request: Request) -> Iterator[Results]:
         raise NeurosarError(f"The back end {backend.name} left out the last {left} samples.")
 
 
-BACKENDS: dict[str, Backend] = {each.name: each for each in (Engine(), Lava())}
+BACKENDS: dict[str, Backend] = {each.name: each for each in (Engine(), Cuda(), Lava())}
 
 
 def backend_of(given: str | Backend) -> Backend:
@@ -129,5 +181,17 @@ def backend_of(given: str | Backend) -> Backend:
             raise NeurosarError(f"The back end {type(given).__name__} needs a name.")
         return given
     if given not in BACKENDS:
-        raise NeurosarError(f"Unknown back end '{given}'. Use {' or '.join(map(repr, BACKENDS))}.")
+        *others, last = map(repr, BACKENDS)
+        raise NeurosarError(f"Unknown back end '{given}'. Use {', '.join(others)} or {last}.")
     return BACKENDS[given]
+
+
+def backend_for_streams(given: str | Backend) -> Backend:
+    backend = backend_of(given)
+    if type(backend).resumed is Backend.resumed:
+        raise UnsupportedError(
+            f"The back end {backend.name} keeps no state between calls. Stream on 'engine' or "
+            "'cuda'."
+        )
+    backend.accepted(None)
+    return backend
