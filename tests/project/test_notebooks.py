@@ -32,6 +32,12 @@ assert packed.static_energy > packed.dynamic_energy and packed.paper_energy == r
 assert all(each.static_energy > 0.99 * each.energy for each in paced)
 assert abs(paced[0].energy / paced[1].energy - 1) < 0.01
 """,
+    "events-to-speed": """
+assert training.test.metrics["r2"] > 0.9 and report.metrics["r2"] > 0.9
+assert report.point.step_time == STEP and len(speed) > 10 * max(len(y) for _, y in data)
+assert (streamed == whole.output).all() and neurosar.report(whole).metrics["r2"] > 0.85
+assert r2[2] < training.test.metrics["r2"] - 0.02 < min(r2[4], r2[6], r2[8])
+""",
     "where-fft-wins": """
 assert max(errors.values()) < 1e-4
 ffts, plain = ("fft", "composite", "overlap-add", "split-composite"), cycles["direct"]

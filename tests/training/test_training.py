@@ -319,7 +319,7 @@ def test_a_stored_checkpoint_still_gives_its_answers():
     [
         ({"model": "m.py:Net"}, "no built-in model 'm.py:Net'"),
         ({"model": "resnet18"}, "resnet18|does not fit"),
-        ({"version": 2}, "format version 2; this release reads version 1"),
+        ({"version": 3}, "format version 3; this release reads up to 2"),
         ({"steps": "many"}, "damaged at 'steps'"),
         ({"arguments": {"hidden": 5}}, "does not fit SiamSpikingShipCLSNet"),
     ],
