@@ -10,7 +10,7 @@ from neurosar.lava.wiring import LavaWiring
 from neurosar.network import nodes as n
 from neurosar.network.graph import Network
 from neurosar.network.layers import synapses_of
-from neurosar.network.padding import TIMERS, role_of
+from neurosar.network.padding import TIMERS, role_of, sender_of
 from neurosar.network.walks import upstream
 from neurosar.passes.stock import exact_stock_form
 
@@ -36,9 +36,10 @@ def netx_chain(network: Network) -> Chain:
 def _in_a_row(network: Network) -> Network:
     """Leave out the timers, and give each layer its bias from the layer before it."""
     nodes = dict(network.by_name)
-    timers = {node.name for node in network.populations if role_of(node) in TIMERS}
     for layer in network.populations:
-        timed = {x.name for x in synapses_of(network, layer) if _sender(network, x) in timers}
+        timed = {
+            x.name for x in synapses_of(network, layer) if role_of(sender_of(network, x)) in TIMERS
+        }
         nodes[layer.name] = layer.changed(sources=tuple(x for x in layer.sources if x not in timed))
     needed = upstream(nodes, [network.output, *(node.name for node in network.inputs)])
     nodes = {name: node for name, node in nodes.items() if name in needed}
@@ -52,11 +53,6 @@ def _in_a_row(network: Network) -> Network:
                 nodes |= {node.name: node for node in added}
                 nodes[each.name] = replace(each, sources=(added[-1].name,))
     return network.with_nodes(node for node in nodes.values() if role_of(node) != "bias")
-
-
-def _sender(network: Network, synapses: n.Synapses) -> str:
-    node = network[synapses.sources[0]]
-    return node.sources[0] if isinstance(node, n.Delay) else node.name
 
 
 def _always(wiring: LavaWiring, levels: list[list[str]], depth: int) -> list[n.Node]:

@@ -13,6 +13,8 @@ from neurosar.network.graph import Network
 from neurosar.network.lif import IntegerLIF, Role
 from neurosar.network.neurons import Neurons
 
+MEMBRANES = ("subtract", "at once", "none")
+"""The roles of the model's own neurons, whose current is their membrane."""
 TIMERS = ("end", "padding")
 """The roles of the neurons that silence others in the padding."""
 TIMER_SHIFT = 4
@@ -23,6 +25,12 @@ MOST_STEPS = 32_000
 
 def role_of(node: n.Node) -> Role | None:
     return node.role if isinstance(node, IntegerLIF) else None
+
+
+def sender_of(network: Network, synapses: n.Synapses) -> n.Node:
+    """What some synapses read, seen through a delay."""
+    node = network[synapses.sources[0]]
+    return network[node.sources[0]] if isinstance(node, n.Delay) else node
 
 
 def has_timers(network: Network) -> bool:

@@ -28,6 +28,8 @@ from neurosar.passes.stock_split import split_layers
 
 ABOVE = "/above"
 """Ends the name of the neurons that tell where a voltage is above its threshold after a reset."""
+MEMBRANE = "/membrane"
+"""Ends the name of the neurons that hold a layer's voltage for the host."""
 _FEW_PARTS = 8
 """Unasked, layers are cut into at most so many more processes."""
 _LOWEST_BIAS = -4096
@@ -70,6 +72,12 @@ def exact_stock_form(network: Network, provably: bool) -> Network | None:
     return from_stock_parts(network, exactly=True) if more <= _FEW_PARTS else None
 
 
+def is_reset(synapses: n.Synapses, layer: n.Node) -> bool:
+    """Whether some of a layer's synapses were added to subtract its threshold."""
+    is_added = synapses.reach is not None and not synapses.reach.any()
+    return is_added and synapses.name.startswith(f"{layer.name}/reset")
+
+
 def _may_overflow(layer: IntegerLIF, network: Network) -> bool:
     synapses = synapses_of(network, layer)
     on_spikes = [each for each in synapses if each.sources[0] in network.spiking]
@@ -99,7 +107,7 @@ class _Parts:
         ]
         is_at_once = layer.reset == "subtract" and not layer.reset_delay
         if readers:
-            twin = self._twin(layer, "/membrane")
+            twin = self._twin(layer, MEMBRANE)
             never, bias = np.array(n.LARGEST_THRESHOLD), layer.bias + layer.current_bias
             self._change(twin, threshold=never, bias=bias, current_bias=n.zero(), reset="zero")
             self._change(twin, reset_delay=False)

@@ -11,8 +11,8 @@ from neurosar.network.evaluate import evaluate
 from neurosar.network.graph import Network
 from neurosar.network.layers import synapses_of
 from neurosar.network.lif import IntegerLIF
-from neurosar.network.padding import role_of
-from neurosar.passes.stock import ABOVE
+from neurosar.network.padding import MEMBRANES, role_of
+from neurosar.passes.stock import ABOVE, is_reset
 from neurosar.passes.stock_split import parts_of
 from neurosar.runs.results import Trace
 from neurosar.runs.timeline import Ragged, Timeline
@@ -49,7 +49,7 @@ def as_modelled(
 
     found = dict(traces)
     for node in network.populations:
-        if node.name in traces and role_of(node) in ("subtract", "at once", "none"):
+        if node.name in traces and role_of(node) in MEMBRANES:
             found[node.name] = _of_neurons(network, cast(IntegerLIF, node), traces, late)
     for name in traces.keys() & network.by_name.keys():
         if len(parts := parts_of(network, name)) > 1:
@@ -77,7 +77,7 @@ def _of_neurons(
         source, weight = network[each.sources[0]], each.weight.astype(np.int64) << n.INPUT_SHIFT
         if role_of(source) == "bias":
             arriving -= weight.reshape(node.shape)
-        elif isinstance(source, n.Delay) and each.name.startswith(f"{name}/reset"):
+        elif isinstance(source, n.Delay) and is_reset(each, node):
             spikes = late(traces[source.sources[0]].signal, int(source.steps))
             arriving -= spikes * weight.reshape(-1, *[1] * (len(node.shape) - 1))
     if node.role == "at once":

@@ -19,6 +19,7 @@ from neurosar.network import nodes as n
 from neurosar.network.padding import interval_of
 from neurosar.passes.stock import exact_stock_form, from_stock_parts
 from neurosar.passes.stock_forms import as_weights
+from neurosar.passes.stock_undo import without_stock_parts
 
 pytestmark = pytest.mark.filterwarnings("ignore::neurosar.NeurosarWarning")
 
@@ -194,6 +195,27 @@ def test_a_netx_file_comes_back_with_the_same_spikes(branch, tmp_path):
     expected = neurosar.simulate(network, spikes).output
     assert_array_equal(neurosar.simulate(neurosar.convert(path), given).output, expected)
     assert np.abs(expected.sum(0) - model(spikes)[0].sum(0).detach().numpy()).mean() < 0.3
+
+
+@pytest.mark.parametrize("reset", ["subtract", "none"])
+def test_stock_parts_can_be_taken_out_again(reset):
+    network, names = rebuilt_layers(reset)
+    again = without_stock_parts(from_stock_parts(network))
+    assert not any(layer.role or layer.added for layer in again.populations)
+    spikes = random_input(network, 30, 4)
+    expected, run = (neurosar.simulate(each, spikes, record=names) for each in (network, again))
+    assert_allclose(run.output, expected.output, atol=10 << 6)
+    assert_array_equal(run.traces[names[1]].spikes, expected.traces[names[1]].spikes)
+
+
+def test_it_comes_back_from_nir(tmp_path):
+    network, path = converted("dense"), tmp_path / "net.nir"
+    neurosar.export(network, path, dt=1e-3)
+    again = neurosar.convert(path, target="float")
+    assert len(again.populations) == 2
+    expected, found = (neurosar.simulate(each, images()).output for each in (network, again))
+    assert expected.any()
+    assert (found == expected).mean() > 0.98
 
 
 def test_netx_names_what_it_cannot_hold(tmp_path):
