@@ -22,6 +22,7 @@ from neurosar.network.readout_choice import Asked, outlet_of, readout_of
 from neurosar.passes.front_end import with_front
 from neurosar.passes.mismatch import mismatched
 from neurosar.runs.run import Run
+from neurosar.simulator.backends import Backend, backend_for_streams
 from neurosar.simulator.history import History
 from neurosar.simulator.simulation import check_chip, recorded_layers
 from neurosar.simulator.stream_chunks import (
@@ -47,6 +48,7 @@ class Stream:
 
     Args:
         network: What `convert`, `remap` or `load` returned.
+        backend: "engine", or "cuda" to keep the state on an NVIDIA GPU.
         step_time: The seconds that a step stands for. Events need it, unless the network has it.
         readout: How the output becomes answers, if not as the network says.
         seed: The seed of the Poisson spikes, of the model's own random numbers, and of mismatch.
@@ -69,6 +71,7 @@ class Stream:
         self,
         network: Network,
         *,
+        backend: str | Backend = "engine",
         step_time: float | None = None,
         readout: Asked = None,
         seed: int = 0,
@@ -76,6 +79,7 @@ class Stream:
         record: str | Iterable[str] = (),
     ) -> None:
         require_network(network, "Stream")
+        self._backend = backend_for_streams(backend)
         check_seed(seed)
         check_step_time(step_time)
         check_chip(network, None, chip)
@@ -278,8 +282,15 @@ class Stream:
         return output.astype(np.float32, copy=False)
 
     def _new_state(self, samples: int) -> StreamState:
-        about = {"seed": self._seed, "step_time": self._step_time, "chip": self._chip}
-        history = History(self._network, samples, readout=self._readout, **about)  # type: ignore[arg-type]
+        history = History(
+            self._network,
+            samples,
+            seed=self._seed,
+            step_time=self._step_time,
+            backend=self._backend,
+            chip=self._chip,
+            readout=self._readout,
+        )
         return StreamState(self._shown, history, self._record, self._old)
 
     def _apart(self, output: np.ndarray, step: int | None = None) -> Any:

@@ -8,13 +8,13 @@ import numpy as np
 
 from neurosar.data.feed import Feed
 from neurosar.engine.backend import plan_for
-from neurosar.engine.pieces import pieces
 from neurosar.engine.stepper import Stepper
 from neurosar.mapping.traffic import traffic_of
 from neurosar.network.graph import Network
 from neurosar.network.past import Past
 from neurosar.runs.collecting import by_step, from_steps
 from neurosar.runs.results import Results
+from neurosar.simulator.backends import Engine, Request
 from neurosar.simulator.front_pass import run_front, with_the_front
 from neurosar.simulator.history import History
 from neurosar.simulator.stream_chunks import check_values
@@ -36,6 +36,7 @@ class StreamState:
     ) -> None:
         """`shown` is the history's network, or a draw of its mismatch. `old` lends its memory."""
         self.network, self.history, self.record = history.network, history, record
+        self.shown, self._steps_itself = shown, type(history.backend) is Engine
         self.plan = plan_for(shown, traffic_of(self.network))
         self.own_record = record.intersection(self.network.by_name)
         self.steps, self.is_sound, self.samples = 0, True, history.samples
@@ -58,7 +59,7 @@ class StreamState:
             inputs, *front = self._through_front(inputs, steps)
         stepper = self._stepper
         is_dense = self._takes_events or type(inputs[0]) is np.ndarray
-        if stepper is None and is_dense and steps <= Stepper.LONGEST:
+        if stepper is None and self._steps_itself and is_dense and steps <= Stepper.LONGEST:
             stepper = self._stepper = Stepper(self.plan, self.samples, self.own_record)
             stepper.resume(self._past)
         if is_short := stepper is not None and is_dense and steps <= stepper.most:
@@ -108,7 +109,10 @@ class StreamState:
 
     def _in_pieces(self, inputs: Sequence[Any], steps: int) -> np.ndarray:
         outputs = []
-        for results in pieces(self.plan, inputs, steps, self._past, self.own_record):
+        request = Request(
+            self.shown, Feed.of(inputs, steps), self.own_record, traffic_of(self.network)
+        )
+        for results in self.history.backend.resumed(request, self._past):
             self._keep(results)
             outputs.append(results.output)
         if self._stepper:
