@@ -1,9 +1,10 @@
 """The changes without which a target cannot take a network."""
 
 from neurosar.compiler.compiling import Compilation
-from neurosar.compiler.repair.lessons import Lessons
+from neurosar.compiler.repair.lessons import arrays_of
 from neurosar.compiler.rewriting import split
 from neurosar.data.feed import Feed
+from neurosar.data.front import through_front
 from neurosar.errors import some_names
 from neurosar.network.graph import Network
 from neurosar.passes.chip_rules import _neurons as neurons_problem
@@ -11,6 +12,8 @@ from neurosar.passes.fold import fold
 from neurosar.passes.plain_neurons import plain_neurons
 from neurosar.passes.pool_after_neuron import pool_after_neuron
 from neurosar.passes.spike_input import spike_input
+
+ALL = True
 
 
 def changed_for_target(
@@ -21,14 +24,15 @@ def changed_for_target(
     folded = fold(job.imported)
     rest, network = job.cut(folded, moves_pools)
     if (moves_pools or hardware) and pool_after_neuron(rest)[1]:
-        rest, _ = job.cut(folded, moves_pools=True)
+        if ALL:
+            rest, _ = job.cut(folded, moves_pools=True)
         moved, names = pool_after_neuron(rest)
         network = job.folded(moved)
         words.append(f"the max-pool behind the neurons of {some_names(names)}")
     if hardware is None:
         return network, words
     if not hardware.ranges.graded_spike_bits.value:
-        arrays = Lessons.of(samples, network).arrays
+        arrays = arrays_of(through_front(network, samples))
         seen = {node.name: array for node, array in zip(network.inputs, arrays, strict=True)}
         network, coded = spike_input(network, hardware, seen)
         words += [

@@ -1,10 +1,12 @@
 """How much fitting a repair does. It follows from sizes alone, so that a repair is repeatable."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from neurosar.compiler.repair.lessons import Lessons
+from neurosar.data.feed import Feed
 from neurosar.network import nodes as n
 from neurosar.network.graph import Network
 from neurosar.network.walks import downstream
@@ -29,14 +31,14 @@ class Effort:
     """The steps of each sample that are fitted, from its start."""
 
     @classmethod
-    def of(cls, network: Network, lessons: Lessons, samples: int) -> "Effort":
-        pairs = zip(network.inputs, lessons.arrays, strict=True)
+    def of(cls, network: Network, inputs: Feed, samples: int) -> "Effort":
+        pairs = zip(network.inputs, next(inputs.batches(1)), strict=True)
         changing = [node.name for node, array in pairs if len(array) > 1]
         changing += [node.name for node in network.nodes if isinstance(node, n.Delay)]
         stepped = downstream(network.by_name, [*changing, *(x.name for x in network.populations)])
         synapses = [node for node in network.nodes if isinstance(node, n.Synapses)]
         values = sum(network[name].size for name in stepped)
-        steps = lessons.steps
+        steps = inputs.steps
         if not network.fixed_steps:
             by_time = SECONDS / _FEWEST_UPDATES / (2 * _CALL * len(network.populations))
             steps = int(np.clip(min(_VALUES_AT_ONCE / values, by_time), 1, steps))
@@ -52,8 +54,10 @@ class Effort:
         updates = min(SECONDS // (per_batch + size * per_sample), _MOST_EPOCHS * samples / size)
         return cls(int(np.clip(updates, 2, MOST_UPDATES)), size, steps)
 
-    def batches(self, samples: np.ndarray) -> list[np.ndarray]:
-        """Batches that go through these samples again and again, each time in another order."""
-        rng, needed = np.random.default_rng(0), self.updates * self.batch_size
-        epochs = [rng.permutation(samples) for _ in range(-(-needed // len(samples)))]
-        return list(np.concatenate(epochs)[:needed].reshape(self.updates, -1))
+    def feeds(self, lessons: Lessons, samples: np.ndarray) -> Iterator[Feed]:
+        """Batches that go through these samples without end, each time in another order."""
+        rng = np.random.default_rng(0)
+        while True:
+            order = rng.permutation(samples)
+            for first in range(0, len(order) - self.batch_size + 1, self.batch_size):
+                yield lessons.varied(order[first : first + self.batch_size], self.steps, rng)

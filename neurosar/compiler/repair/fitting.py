@@ -2,73 +2,76 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from itertools import chain, islice
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from neurosar.compiler.repair.lessons import Lessons
-from neurosar.compiler.repair.operations import as_tensor
-from neurosar.compiler.repair.running import TorchRun, over_steps
+from neurosar.compiler.repair.lessons import arrays_of
+from neurosar.compiler.repair.running import TorchRun, over_steps, tensors_of
 from neurosar.compiler.repair.tuning import Tuning
-from neurosar.engine.backend import run_engine
+from neurosar.data.feed import Feed
+from neurosar.data.front import through_front
 from neurosar.network.graph import Network
 from neurosar.network.lif import LIF
+from neurosar.network.nodes import Node
 from neurosar.network.readout_choice import gives_spikes, readout_of
 
 _WINDOW = 4
 """Spikes drift in phase, so they are compared as counts over this many steps."""
 _HIDDEN = 1.0
+_CURRENT = 3
 _CLASSES = 1.0
+_SHARPER = 1.0
 _TEMPERATURE = 0.5
-
-
-@dataclass(frozen=True)
-class Teacher:
-    """The original network, folded, and its input for the samples that are fitted."""
-
-    network: Network
-    lessons: Lessons
 
 
 def fit(
     network: Network,
     fine: Network,
-    lessons: Lessons,
-    teacher: Teacher,
-    batches: list[np.ndarray],
-    steps: int,
+    original: Network,
+    feeds: Iterator[Feed],
+    updates: int,
     advance: Callable[[], None],
+    moves_decays: bool = False,
 ) -> Network:
-    """The network after one update on the first `steps` of each of these batches of samples.
+    """The network after one update on each of the next so many feeds.
 
-    `fine` is the float network that it was rounded from, or itself.
+    `fine` is the float network that it was rounded from, or itself. `original` is folded.
     """
-    pairs = dict(_counterparts(network, teacher.network))
+    pairs, first = dict(_counterparts(network, original)), next(feeds)
+    kept = [name for name in pairs.values() if _are_alike(fine[name], original[name])]
+    free = set(pairs.values()).difference(kept) if moves_decays else ()
     with torch.inference_mode(False), torch.enable_grad():
-        tuning = Tuning(network, fine, lessons.batch(batches[0], steps), steps)
+        batch, own = arrays_of(through_front(network, first)), tensors_of(original)
+        tuning = Tuning(network, fine, free, batch, first.steps)
         if not tuning.knobs:
             return network
         parameters = list(tuning.parameters())
         optimiser = torch.optim.Adam(parameters, betas=(0.8, 0.98), eps=1e-12)
-        for index, samples in enumerate(batches):
-            given, size = teacher.lessons.feed(samples, steps), len(samples)
-            [wanted] = run_engine(teacher.network, given, frozenset(pairs.values()), 1, size, False)
-            run = TorchRun(network, tuning.tensors(), lessons.batch(samples, steps), steps)
+        for index, feed in enumerate(islice(chain([first], feeds), updates)):
+            wanted, run = (
+                TorchRun(each, tensors, arrays_of(through_front(each, feed)), feed.steps)
+                for each, tensors in ((original, own), (network, tuning.tensors()))
+            )
+            # A current says more than the spikes that it causes, but only to the same neurons.
             hidden = [
-                _error(_counts(run.sequence(mine)), _counts(as_tensor(wanted.traces[its].signal)))
+                (run.current(network[its]), wanted.current(original[its]), _CURRENT)
+                if its in kept
+                else (run.sequence(mine), wanted.sequence(its), _HIDDEN)
                 for mine, its in pairs.items()
             ]
-            loss = _output_loss(network, run.sequence(network.output), as_tensor(wanted.output))
-            loss = loss + _HIDDEN * sum(hidden)
+            outputs = run.sequence(network.output), wanted.sequence(original.output)
+            loss = _output_loss(network, *outputs)
+            loss = loss + sum(w * _error(_counts(mine), _counts(its)) for mine, its, w in hidden)
             if loss.requires_grad:
                 optimiser.zero_grad()
                 loss.backward()
                 # A loop can blow gradients up.
                 if torch.nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():
-                    share = (index + 0.5) / len(batches)
+                    share = (index + 0.5) / updates
                     optimiser.param_groups[0]["lr"] = min(
                         10 * share, math.cos(share * math.pi / 2) ** 2
                     )
@@ -84,6 +87,14 @@ def _counterparts(network: Network, original: Network) -> Iterator[tuple[str, st
             names = [layer.name, f"{layer.name}/route", f"{layer.name}/max_pool"]
             found = [x for x in names if x in network.spiking and network[x].shape == layer.shape]
             yield from ((name, layer.name) for name in found[:1])
+
+
+def _are_alike(mine: Node, its: Node) -> bool:
+    """Whether these are LIF neurons that do the same with the same current."""
+    if not (isinstance(mine, LIF) and isinstance(its, LIF) and mine.sources and its.sources):
+        return False
+    fields = "shape", "alpha", "beta", "threshold", "reset", "reset_delay"
+    return all(np.array_equal(getattr(mine, name), getattr(its, name)) for name in fields)
 
 
 def _counts(sequence: Tensor) -> Tensor:
@@ -111,5 +122,7 @@ def _output_loss(network: Network, found: Tensor, wanted: Tensor) -> Tensor:
         size = math.prod(network.output_shape)
         mine, its = (x[:, :size].unflatten(1, (-1, readout.population)).sum(2) for x in (mine, its))
         heat = (_TEMPERATURE * float(its.std(1).mean()) or 1) * (-1 if readout.least_wins else 1)
-        loss = loss + _CLASSES * functional.cross_entropy(mine / heat, (its / heat).softmax(1))
+        loss = loss + _CLASSES * functional.cross_entropy(
+            mine / heat, (_SHARPER * its / heat).softmax(1)
+        )
     return loss

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurosar.data.feed import Batch, Feed
-from neurosar.data.front import through_front
 from neurosar.data.windows import windows
 from neurosar.errors import NeurosarError
 from neurosar.network.graph import Network
@@ -16,6 +15,7 @@ REPAIR_SAMPLES = 8192
 _MOST_VALUES = 1 << 28
 _MOST_APART = 500
 _WINDOW_STEPS = 200
+_SPLICED, _MOVED = 0.4, 0.6
 
 
 @dataclass(frozen=True)
@@ -26,17 +26,32 @@ class Lessons:
     steps: int
     origin: str
 
-    @classmethod
-    def of(cls, feed: Feed, network: Network | None = None) -> "Lessons":
-        """The samples of a feed, or what a network's front makes of them."""
-        feed = through_front(network, feed) if network else feed
-        return cls(next(feed.batches(feed.samples)), feed.steps, feed.origin)
+    def feed(self, samples: np.ndarray) -> Feed:
+        return Feed.of([array[:, samples] for array in self.arrays], self.steps, origin=self.origin)
 
-    def batch(self, samples: np.ndarray | slice, steps: int | None = None) -> Batch:
-        return [array[:steps, samples] for array in self.arrays]
+    def varied(self, samples: np.ndarray, steps: int, rng: np.random.Generator) -> Feed:
+        """The first steps of these samples, of which some are moved or spliced with another.
 
-    def feed(self, samples: np.ndarray | slice = slice(None), steps: int | None = None) -> Feed:
-        return Feed.of(self.batch(samples, steps), steps or self.steps, origin=self.origin)
+        The model gives the target for any input. Its own training set, which it knows too well,
+        would not show how it decides doubtful cases.
+        """
+        arrays = [array[:steps, samples] for array in self.arrays]
+        for array in arrays:
+            before = array.copy()
+            for index in range(len(samples)):
+                if array.ndim > 2 and rng.random() < _SPLICED:
+                    cut = rng.integers(array.shape[-1])
+                    array[:, index, ..., cut:] = before[:, index - 1, ..., cut:]
+                if array.ndim > 4 and rng.random() < _MOVED:
+                    most = np.array(array.shape[-2:]) // 16
+                    array[:, index] = np.roll(
+                        array[:, index], rng.integers(-most, most + 1), (-2, -1)
+                    )
+        return Feed.of(arrays, steps, start=int(rng.integers(1 << 30)))
+
+
+def arrays_of(feed: Feed) -> Batch:
+    return next(feed.batches(feed.samples))
 
 
 def read_samples(network: Network, data: Feed) -> tuple[Lessons, list[np.ndarray]]:
@@ -65,4 +80,4 @@ def read_samples(network: Network, data: Feed) -> tuple[Lessons, list[np.ndarray
     held_out, choosing = (int(np.clip(feed.samples // x, 3, _MOST_APART)) for x in (7, 12))
     apart = held_out + gap + choosing
     parts = order[apart + gap :], order[held_out + gap : apart], order[:held_out]
-    return Lessons.of(feed), [np.sort(part) for part in parts]
+    return Lessons(arrays_of(feed), feed.steps, feed.origin), [np.sort(part) for part in parts]

@@ -12,10 +12,11 @@ from neurosar.compiler.measuring.calibration import calibration_input
 from neurosar.compiler.measuring.fidelity import Behaviour
 from neurosar.compiler.repair.changes import changed_for_target, with_split_fan_in
 from neurosar.compiler.repair.effort import Effort
-from neurosar.compiler.repair.fitting import Teacher, fit
-from neurosar.compiler.repair.lessons import Lessons, read_samples
+from neurosar.compiler.repair.fitting import fit
+from neurosar.compiler.repair.lessons import read_samples
 from neurosar.compiler.repair.scoring import Score, findings_of, spikes_of
 from neurosar.data.feed import Feed
+from neurosar.data.front import through_front
 from neurosar.errors import NeurosarError, some_names
 from neurosar.network.graph import Network
 from neurosar.network.lif import LIF
@@ -42,10 +43,10 @@ def repaired(
     calibration = calibration_input(job.imported, given.feed(fitted))
     changed, changes = changed_for_target(job, calibration, "pool-after-neuron" in rewrites)
     original = fold(with_front(job.imported))
-    teacher = Teacher(original, Lessons.of(given.feed(), original))
-    lessons = Lessons.of(given.feed(), changed)
-    typical = Lessons.of(calibration, changed).feed()
-    wanted, unseen = (Behaviour.of(original, teacher.lessons.feed(x)) for x in (choosing, held_out))
+    typical = through_front(changed, calibration)
+    wanted, unseen = (
+        Behaviour.of(original, through_front(original, given.feed(x))) for x in (choosing, held_out)
+    )
     if wanted.is_constant or unseen.is_constant:
         raise NeurosarError(
             f"The model's output is silent or the same on all samples of {given.origin}, so a "
@@ -58,32 +59,31 @@ def repaired(
         return _Candidate(network, *job.rounded(network, typical)), split
 
     def score(found: _Candidate, samples: np.ndarray, behaviour: Behaviour) -> Score:
-        return Score.of(job.built(found.rounded), lessons.feed(samples), behaviour)
+        inputs = through_front(changed, given.feed(samples))
+        return Score.of(job.built(found.rounded), inputs, behaviour)
 
     unfitted, split = rounded(changed)  # what the target cannot take is refused before any fit
     if not (changes or job.hardware):
         note = "The repair found nothing to change."
         return job.finished(replace(changed, notes=(*changed.notes, note)), calibration)
-    effort = Effort.of(unfitted.fine, lessons, len(fitted))
-    batches, done = effort.batches(fitted), count(1)
-    in_floats = len(batches) // 2 * bool(changes) if job.hardware else len(batches)
+    effort = Effort.of(unfitted.fine, typical, len(fitted))
+    feeds, total, done = effort.feeds(given, fitted), effort.updates, count(1)
+    in_floats = total // 2 * bool(changes) if job.hardware else total
 
     def advance() -> None:
-        if (updates := next(done)) % -(-len(batches) // 10) == 0:
-            _log.info("Repairing: %d of %d updates", updates, len(batches))
+        if (updates := next(done)) % -(-total // 10) == 0:
+            _log.info("Repairing: %d of %d updates", updates, total)
         if progress:
-            progress(updates, len(batches))
-
-    def after(network: Network, fine: Network, some: list[np.ndarray]) -> Network:
-        return fit(network, fine, lessons, teacher, some, effort.steps, advance)
+            progress(updates, total)
 
     best, least = unfitted, score(unfitted, choosing, wanted).error
     if in_floats:
-        found = rounded(after(changed, changed, batches[:in_floats]))[0]
+        are_own = not job.hardware or bool(job.hardware.features.per_layer_parameters.value)
+        found = rounded(fit(changed, changed, original, feeds, in_floats, advance, are_own))[0]
         if (error := score(found, choosing, wanted).error) < least:
             best, least = found, error
     if job.hardware and least:
-        network = after(best.rounded, best.fine, batches[in_floats:])
+        network = fit(best.rounded, best.fine, original, feeds, total - in_floats, advance)
         if score(found := replace(best, rounded=network), choosing, wanted).error < least:
             best = found
 
@@ -94,7 +94,7 @@ def repaired(
     spikes = spikes_of(unseen, given.steps)
     notes: list[str] = [*findings_of([*changes, *split], samples, before, now, spikes)]
     notes.append(
-        f"The repair made {len(batches)} updates on {len(fitted)} samples, over their first "
+        f"The repair made {total} updates on {len(fitted)} samples, over their first "
         f"{effort.steps} steps, and chose among its results on {len(choosing)} others."
     )
     if others := [node.name for node in changed.populations if not isinstance(node, LIF)]:

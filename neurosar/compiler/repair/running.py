@@ -29,6 +29,19 @@ from neurosar.network.neurons import Neurons
 from neurosar.network.sequences import find_loops, sequences
 from neurosar.network.shapes import channel_shaped
 
+Tensors = Mapping[tuple[str, str], Tensor]
+"""The arrays that a fit may change, by the names of their node and field."""
+
+
+def tensors_of(network: Network) -> dict[tuple[str, str], Tensor]:
+    kinds = (LIF, "bias"), (LIF, "alpha"), (LIF, "beta"), (n.Synapses, "weight")
+    return {
+        (node.name, field): as_tensor(getattr(node, field))
+        for node in network.nodes
+        for kind, field in kinds
+        if isinstance(node, kind)
+    }
+
 
 @once_per_network
 def _groups(network: Network) -> list[tuple[list[str], bool]]:
@@ -46,13 +59,18 @@ def usual_threshold(node: Neurons) -> np.ndarray:
     return channel_shaped(means, node.shape)
 
 
+def _unit(node: LIF) -> Tensor | int:
+    """What an input of 1 is in the units of the user's model."""
+    return as_tensor(2**n.INPUT_SHIFT / node.scale) if isinstance(node, IntegerLIF) else 1
+
+
 class _Layer:
     """LIF neurons, as `LIF.step` has them. No gradient passes through a reset."""
 
-    def __init__(self, node: LIF, bias: Tensor, samples: int) -> None:
+    def __init__(self, node: LIF, tensors: Tensors, samples: int) -> None:
         one = n.DECAY_ONE if node.is_integer else 1
-        self.node, self.bias, self.samples = node, bias, samples
-        self.alpha, self.beta = as_tensor(node.alpha / one), as_tensor(node.beta / one)
+        self.node, self.bias, self.samples = node, tensors[node.name, "bias"], samples
+        self.alpha, self.beta = (tensors[node.name, name] / one for name in ("alpha", "beta"))
         self.threshold = as_tensor(np.minimum(node.threshold, np.float32(1e30)))
         self.current_bias = as_tensor(node.current_bias)
         usual = usual_threshold(node)
@@ -94,8 +112,7 @@ class _Layer:
 
     def membrane(self, steps: int) -> Tensor:
         """The voltage in the last so many steps, in the units of the user's model."""
-        node, v = self.node, torch.cat(self.voltages[-steps:])
-        return v * as_tensor(2**n.INPUT_SHIFT / node.scale) if isinstance(node, IntegerLIF) else v
+        return torch.cat(self.voltages[-steps:]) * _unit(self.node)
 
 
 class _FixedLayer:
@@ -126,7 +143,7 @@ class TorchRun:
     def __init__(
         self,
         network: Network,
-        tensors: Mapping[str, Tensor],
+        tensors: Tensors,
         batch: Sequence[np.ndarray],
         steps: int,
     ) -> None:
@@ -140,7 +157,7 @@ class TorchRun:
         }
         self.margins: dict[str, tuple[Tensor, Tensor]] = {}
         self.layers = {
-            node.name: _Layer(node, tensors[node.name], self.samples)
+            node.name: _Layer(node, tensors, self.samples)
             if isinstance(node, LIF)
             else _FixedLayer(node, self.samples)
             for node in network.populations
@@ -160,6 +177,12 @@ class TorchRun:
         """A node's signal as [steps, samples, *shape]."""
         found = self.signal(name).unflatten(0, (-1, self.samples))
         return found.expand(self.steps, *found.shape[1:])
+
+    def current(self, layer: LIF) -> Tensor:
+        """What arrives at some neurons, with their bias, in the units of the user's model."""
+        found = reduce(torch.add, map(self.sequence, layer.sources))
+        found = found + self.tensors[layer.name, "bias"] + as_tensor(layer.current_bias)
+        return found * _unit(layer)
 
     def _at_once(self, node: n.Node) -> None:
         layer, first = self.layers.get(node.name), next(iter(node.sources), "")
@@ -207,7 +230,7 @@ class TorchRun:
         if isinstance(node, n.Membrane):
             return self.layers[node.sources[0]].membrane(steps)
         if isinstance(node, n.Synapses):
-            return weighted(node, self.tensors[node.name], sources[0])
+            return weighted(node, self.tensors[node.name, "weight"], sources[0])
         if isinstance(node, DIFFERENTIABLE):
             return computed(node, _alike(sources))
         return as_tensor(evaluate(node, [each.detach().numpy() for each in sources], step))

@@ -27,7 +27,7 @@ class Score:
 
     @property
     def error(self) -> float:
-        return self.change + (0 if self.kept is None else 1 - self.kept)
+        return self.change if self.kept is None else 1 - self.kept + 0.1 * self.change
 
     def is_better_than(self, other: "Score") -> bool:
         """Whether it is nearer on the whole, and keeps no fewer answers."""

@@ -1,6 +1,6 @@
 """The weights and biases that a fit moves, and how they become a network again."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from neurosar.compiler.repair.operations import as_tensor, weighted
-from neurosar.compiler.repair.running import TorchRun, usual_threshold
+from neurosar.compiler.repair.running import Tensors, TorchRun, tensors_of, usual_threshold
 from neurosar.data.feed import Batch
 from neurosar.network import nodes as n
 from neurosar.network.graph import Network
@@ -22,7 +22,7 @@ _OF_THRESHOLD = 0.15
 """An update moves a weight by at most the first share of its usual size, and all the weights of a
 neuron move its input by at most the second share of its threshold."""
 _BIAS_RATE = 0.01
-_GAIN_RATE = 0.02
+_GAIN_RATE = _DECAY_RATE = 0.02
 _LEAN = 0.4
 """How far from its level a weight may start, toward where it was before rounding."""
 _LONGEST_MEMORY = 8
@@ -41,6 +41,8 @@ class _Knob:
 
     def value(self) -> Tensor:
         fine = self.start + self.rate * self.moved
+        if self.limit and not self.step:
+            return fine.clamp(0, self.limit)
         if not self.step:
             return fine if self.gain is None else fine * (_GAIN_RATE * self.gain).exp()
         rounded = ((fine / self.step).round() * self.step).clamp(-self.limit, self.limit)
@@ -52,14 +54,15 @@ class Tuning:
 
     In an integer network they stay on the chip's levels, and gradients pass straight through the
     rounding. `fine` is the float network that was rounded. Its weights of zero stay zero.
+    The decays of the `free` layers move too.
     """
 
-    def __init__(self, network: Network, fine: Network, batch: Batch, steps: int) -> None:
-        self.network = network
-        self.fixed = {x.name: as_tensor(x.bias) for x in network.populations if isinstance(x, LIF)}
-        self.fixed |= {x.name: as_tensor(x.weight) for x in network.nodes if hasattr(x, "weight")}
+    def __init__(
+        self, network: Network, fine: Network, free: Container[str], batch: Batch, steps: int
+    ) -> None:
+        self.network, self.fixed = network, tensors_of(network)
         self.knobs: dict[object, _Knob] = {}
-        self.keys: dict[str, object] = {}
+        self.keys: dict[tuple[str, str], object] = {}
         run = TorchRun(network, self.fixed, batch, steps)
         for layer in network.populations:
             if not isinstance(layer, LIF):
@@ -67,31 +70,37 @@ class Tuning:
             synapses, unit = synapses_of(network, layer), _unit_of(layer, run)
             for each in synapses:
                 if each.reach is None or each.reach.any():  # the others are no part of the model
-                    self.keys[each.name] = key = id(each.weight)
+                    self.keys[each.name, "weight"] = key = id(each.weight)
                     if key not in self.knobs:
                         self.knobs[key] = self._weights(each, fine, unit, run)
+            knobs = {}
             if layer.bias.any() or not network.is_integer:  # without one, a neuron may idle
-                key = layer.shape, layer.bias.tobytes(), *(id(each.weight) for each in synapses)
-                self.keys[layer.name] = key
-                self.knobs.setdefault(key, self._bias(layer, unit))
+                knobs["bias"] = self._bias(layer, unit)
+            for field in ("alpha", "beta") if layer.name in free else ():
+                if (keep := getattr(layer, field)).any():
+                    rate = _DECAY_RATE * max(1 - keep.mean(), 1 / _LONGEST_MEMORY)
+                    knobs[field] = _Knob(as_tensor(keep), as_tensor(rate), _zeros(()), limit=1)
+            for field, knob in knobs.items():
+                shared = getattr(layer, field).tobytes(), *(id(each.weight) for each in synapses)
+                self.keys[layer.name, field] = key = field, layer.shape, *shared
+                self.knobs.setdefault(key, knob)
 
     def parameters(self) -> Iterator[Tensor]:
         for knob in self.knobs.values():
             yield from (each for each in (knob.moved, knob.gain) if each is not None)
 
-    def tensors(self) -> dict[str, Tensor]:
+    def tensors(self) -> Tensors:
         values = {key: knob.value() for key, knob in self.knobs.items()}
         return self.fixed | {name: values[key] for name, key in self.keys.items()}
 
     def tuned(self) -> Network:
         """The network with the present values."""
         nodes, arrays = dict(self.network.by_name), dict[object, np.ndarray]()
-        for name, key in self.keys.items():
-            field = "bias" if isinstance(nodes[name], LIF) else "weight"
+        for (name, field), key in self.keys.items():
             if key not in arrays:
                 kind = getattr(nodes[name], field).dtype if self.network.is_integer else np.float32
                 array = self.knobs[key].value().detach().numpy().astype(kind)
-                arrays[key] = compact(array) if field == "bias" else array
+                arrays[key] = array if field == "weight" else compact(array)
                 arrays[key].flags.writeable = False
             nodes[name] = replace(nodes[name], **{field: arrays[key]})  # type: ignore[arg-type]
         # The limit of real input keeps its sums from overflowing, and must fall if they grow.
