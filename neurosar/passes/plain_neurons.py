@@ -31,7 +31,7 @@ def plain_neurons(
         tried: dict[str, dict[str, Any]] = {}
         if not hardware.features.per_layer_parameters.value:
             shared = {name: _mean(layers, name) for name in ("alpha", "beta")}
-            if any(np.ptp([np.max(x) for x in _each(layers, name)]) for name in shared):
+            if any(np.ptp(_values(layers, name)) for name in shared):
                 layer = nodes[layer.name] = replace(layer, **shared)  # type: ignore[arg-type]
                 changes.setdefault("the decays that all layers share", []).append(layer.name)
         if problem(network, layer):
@@ -68,9 +68,9 @@ def _changed(layer: LIF, changes: dict[str, dict[str, Any]]) -> LIF:
     return replace(layer, **{key: x for each in changes.values() for key, x in each.items()})
 
 
-def _each(layers: list[LIF], name: str) -> list[np.ndarray]:
-    return [np.broadcast_to(getattr(layer, name), layer.shape).ravel() for layer in layers]
+def _values(layers: list[LIF], name: str) -> np.ndarray:
+    return np.hstack([np.broadcast_to(getattr(x, name), x.shape).ravel() for x in layers])
 
 
 def _mean(layers: list[LIF], name: str) -> np.ndarray:
-    return np.array(np.concatenate(_each(layers, name)).clip(0, 1).mean(dtype=float), np.float32)
+    return np.array(_values(layers, name).clip(0, 1).mean(dtype=float), np.float32)

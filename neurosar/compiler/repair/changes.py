@@ -13,8 +13,6 @@ from neurosar.passes.plain_neurons import plain_neurons
 from neurosar.passes.pool_after_neuron import pool_after_neuron
 from neurosar.passes.spike_input import spike_input
 
-ALL = True
-
 
 def changed_for_target(
     job: Compilation, samples: Feed, moves_pools: bool
@@ -24,8 +22,7 @@ def changed_for_target(
     folded = fold(job.imported)
     rest, network = job.cut(folded, moves_pools)
     if (moves_pools or hardware) and pool_after_neuron(rest)[1]:
-        if ALL:
-            rest, _ = job.cut(folded, moves_pools=True)
+        rest, _ = job.cut(folded, moves_pools=True)
         moved, names = pool_after_neuron(rest)
         network = job.folded(moved)
         words.append(f"the max-pool behind the neurons of {some_names(names)}")

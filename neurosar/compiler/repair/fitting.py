@@ -21,11 +21,10 @@ from neurosar.network.readout_choice import gives_spikes, readout_of
 
 _WINDOW = 4
 """Spikes drift in phase, so they are compared as counts over this many steps."""
-_HIDDEN = 1.0
-_CURRENT = 3
-_CLASSES = 1.0
-_SHARPER = 1.0
+_CURRENT = 3.0
+"""The weight of the error in a layer's current, where that in spikes or in the output has 1."""
 _TEMPERATURE = 0.5
+"""The unit of class scores in their cross-entropy, as a share of their spread."""
 
 
 def fit(
@@ -40,6 +39,7 @@ def fit(
     """The network after one update on each of the next so many feeds.
 
     `fine` is the float network that it was rounded from, or itself. `original` is folded.
+    With `moves_decays`, those of the layers that differ from the original's are fitted too.
     """
     pairs, first = dict(_counterparts(network, original)), next(feeds)
     kept = [name for name in pairs.values() if _are_alike(fine[name], original[name])]
@@ -56,25 +56,22 @@ def fit(
                 TorchRun(each, tensors, arrays_of(through_front(each, feed)), feed.steps)
                 for each, tensors in ((original, own), (network, tuning.tensors()))
             )
-            # A current says more than the spikes that it causes, but only to the same neurons.
-            hidden = [
-                (run.current(network[its]), wanted.current(original[its]), _CURRENT)
-                if its in kept
-                else (run.sequence(mine), wanted.sequence(its), _HIDDEN)
-                for mine, its in pairs.items()
-            ]
             outputs = run.sequence(network.output), wanted.sequence(original.output)
             loss = _output_loss(network, *outputs)
-            loss = loss + sum(w * _error(_counts(mine), _counts(its)) for mine, its, w in hidden)
+            for mine, its in pairs.items():
+                if its in kept:  # a current says more than its spikes, but only to the same neurons
+                    found = run.current(its), wanted.current(its)
+                else:
+                    found = run.sequence(mine), wanted.sequence(its)
+                loss = loss + (_CURRENT if its in kept else 1) * _error(*map(_counts, found))
             if loss.requires_grad:
                 optimiser.zero_grad()
                 loss.backward()
                 # A loop can blow gradients up.
                 if torch.nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():
                     share = (index + 0.5) / updates
-                    optimiser.param_groups[0]["lr"] = min(
-                        10 * share, math.cos(share * math.pi / 2) ** 2
-                    )
+                    falling = math.cos(share * math.pi / 2) ** 2
+                    optimiser.param_groups[0]["lr"] = min(10 * share, falling)
                     optimiser.step()
             advance()
         return tuning.tuned()
@@ -122,7 +119,5 @@ def _output_loss(network: Network, found: Tensor, wanted: Tensor) -> Tensor:
         size = math.prod(network.output_shape)
         mine, its = (x[:, :size].unflatten(1, (-1, readout.population)).sum(2) for x in (mine, its))
         heat = (_TEMPERATURE * float(its.std(1).mean()) or 1) * (-1 if readout.least_wins else 1)
-        loss = loss + _CLASSES * functional.cross_entropy(
-            mine / heat, (_SHARPER * its / heat).softmax(1)
-        )
+        loss = loss + functional.cross_entropy(mine / heat, (its / heat).softmax(1))
     return loss

@@ -16,6 +16,7 @@ _MOST_VALUES = 1 << 28
 _MOST_APART = 500
 _WINDOW_STEPS = 200
 _SPLICED, _MOVED = 0.4, 0.6
+"""The shares of the fitted samples that are spliced with another, and of maps that are moved."""
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ def repaired(
             best = found
 
     before, now = (score(each, held_out, unseen) for each in (unfitted, best))
-    if not now.is_better_than(before):
+    if now.error >= before.error:
         best, now = unfitted, before
     samples = f"{len(held_out)} held-out samples of {given.origin}"
     spikes = spikes_of(unseen, given.steps)

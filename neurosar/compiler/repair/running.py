@@ -178,8 +178,10 @@ class TorchRun:
         found = self.signal(name).unflatten(0, (-1, self.samples))
         return found.expand(self.steps, *found.shape[1:])
 
-    def current(self, layer: LIF) -> Tensor:
+    def current(self, name: str) -> Tensor:
         """What arrives at some neurons, with their bias, in the units of the user's model."""
+        layer = self.network[name]
+        assert isinstance(layer, LIF)
         found = reduce(torch.add, map(self.sequence, layer.sources))
         found = found + self.tensors[layer.name, "bias"] + as_tensor(layer.current_bias)
         return found * _unit(layer)

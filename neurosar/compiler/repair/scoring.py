@@ -27,11 +27,7 @@ class Score:
 
     @property
     def error(self) -> float:
-        return self.change if self.kept is None else 1 - self.kept + 0.1 * self.change
-
-    def is_better_than(self, other: "Score") -> bool:
-        """Whether it is nearer on the whole, and keeps no fewer answers."""
-        return self.error < other.error and (self.kept or 0) >= (other.kept or 0)
+        return self.change + (0 if self.kept is None else 1 - self.kept)
 
 
 def spikes_of(found: Behaviour, steps: int) -> float:

@@ -30,7 +30,10 @@ _LONGEST_MEMORY = 8
 
 @dataclass
 class _Knob:
-    """An array whose value is start + rate * moved, on the multiples of `step` within `limit`."""
+    """An array whose value is start + rate * moved, on the multiples of `step` within `limit`.
+
+    Without a step it is a float: a decay from 0 to `limit`, or weights with a `gain` for each row.
+    """
 
     start: Tensor
     rate: Tensor
