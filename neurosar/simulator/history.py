@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from neurosar.errors import NeurosarError
 from neurosar.network.graph import Network
 from neurosar.network.layers import multiply_accumulates
 from neurosar.network.readout import Readout
@@ -21,10 +23,12 @@ from neurosar.simulator.backends import BACKENDS, Backend
 from neurosar.simulator.building import run_of
 from neurosar.simulator.thinning import COUNTS, Thinning
 
-WHOLE_BYTES = 48 << 20
+WHOLE_BYTES = 16 << 20
 WHOLE_STEPS = 1024
-"""Every step is kept until the results take so many bytes and there are so many steps."""
+"""Every step is kept until there are so many, and each sample's results take so many bytes."""
 
+_MOST_BUDGETS = 16
+"""More samples than this share the bytes of so many."""
 _FIRST_ROOM = 64
 
 
@@ -51,8 +55,13 @@ class History:
     ) -> None:
         self.network, self.samples, self.seed, self.backend = network, samples, seed, backend
         self.readout = readout or readout_of(network)
-        self.members = {"step_time": step_time, "data": origin, "notes": notes, "chip": chip}
-        self.budget = WHOLE_BYTES if budget is None else budget
+        self.members: dict[str, Any] = {
+            "step_time": step_time,
+            "data": origin,
+            "notes": notes,
+            "chip": chip,
+        }
+        self.budget = WHOLE_BYTES * min(samples, _MOST_BUDGETS) if budget is None else budget
         self.steps = 0
         self.hashes = StreamHashes(samples)
         self._buffers: dict[Any, np.ndarray] = {}
@@ -74,7 +83,7 @@ class History:
         self.hashes.add(results.inputs)
         if self.steps < RASTER_STEPS:
             assert results.raster is not None
-            self._rasters.append(results.raster[: RASTER_STEPS - self.steps].copy())
+            self._rasters.append(results.raster[: min(steps, RASTER_STEPS - self.steps)].copy())
         if results.overflows is not None:
             self._overflows = results.overflows + (self._overflows if self.steps else 0)
         done = 0
@@ -92,14 +101,14 @@ class History:
             self._buffers = {key: each[:0] for key, each in arrays.items()}
             self._most = max(self.budget // sum(x[0].nbytes for x in arrays.values()), WHOLE_STEPS)
         if self._thinning is None and self._room < self._most:
-            self._room = min(self._most, max(2 * self._room, self._room + wanted, _FIRST_ROOM))
+            self._room = min(self._most, max(8 * self._room, self._room + wanted, _FIRST_ROOM))
             for key, old in self._buffers.items():
                 self._buffers[key] = np.empty((self._room, *old.shape[1:]), old.dtype)
                 self._buffers[key][: len(old)] = old
             return
         is_first, buffers = self._thinning is None, self._buffers
         thinning = self._thinning or Thinning.of(self.network, self.readout, buffers, self.budget)
-        block = min(self._room, max(self._most // 4, WHOLE_STEPS))
+        block = min(self._room, max(self._most // 8, WHOLE_STEPS))
         for first in range(0, self._room, block):
             thinning = thinning.after({key: x[first : first + block] for key, x in buffers.items()})
         if is_first:  # recordings end here
@@ -107,22 +116,36 @@ class History:
             self._buffers = {key: np.empty_like(each[:block]) for key, each in kept.items()}
         self._thinning, self._filled, self._room = thinning, 0, block
 
-    def run(self, **members: Any) -> Run:
+    def run(self, data_file: Path | None = None, **members: Any) -> Run:
         """The run of all steps so far, of which there must be some. `members` go into it."""
-        network, readout, totals = self.network, self.readout, None
+        network, readout, totals = self.network, members.get("readout", self.readout), None
         arrays = {key: each[: self._filled] for key, each in self._buffers.items()}
         if self._thinning is None:
             arrays = {key: each.copy() for key, each in arrays.items()}
             timeline, values = Timeline.of(self.samples, self.steps), None
         else:
             thinned = self._thinning.after(arrays)
-            arrays, timeline, values = thinned.kept, thinned.timeline, thinned.values
+            arrays, timeline, values = thinned.kept, thinned.timeline, thinned.values(readout)
+            if values is None and members.get("labels") is not None:
+                raise NeurosarError(
+                    f"After {self.steps:,} steps the output is no longer held, and the readout "
+                    f"needs it to give {readout.described()}. Leave out the labels, and score "
+                    "what each chunk returned."
+                )
             totals = from_steps(thinned.totals)
         raster = np.concatenate(self._rasters)
         results = replace(from_steps(arrays), overflows=self._overflows, raster=raster)
-        made = network, self.backend.packages, self.seed, self.hashes.digests(), None, None
+        made = (
+            network,
+            self.backend.packages,
+            self.seed,
+            self.hashes.digests(),
+            data_file,
+            members.get("labels"),
+        )
         known = self.members | {
             "readout": readout,
+            "interval": None,  # a stream is never reset, so nothing pads it
             "classes": network.classes,
             "kept_values": values,
             "backend": self.backend.name,

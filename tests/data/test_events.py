@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from manual import run_python_of
 from recordings import (
     EVENT,
     SHAPE,
@@ -128,6 +129,7 @@ def test_events_need_a_step_time_in_seconds(step_time):
 
 def test_doubtful_clocks_and_empty_recordings_are_findings():
     assert codes(feed_of(changed(t=FIRST["t"] * 1000))) == {"time-unit"}
+    assert codes(feed_of(FIRST[:3])) == {"time-unit"}
     assert codes(feed_of(np.concatenate([FIRST, FIRST]))) == {"clock-restarts"}
     feed = feed_of([FIRST, FIRST[:0]])
     assert codes(feed) == {"empty-recordings"}
@@ -223,3 +225,8 @@ def test_silence_passes_in_a_stream_until_a_given_time():
 def test_sparse_steps_stand_for_their_array():
     dense = np.stack([each[:7] for each in FRAMES], axis=1)
     np.testing.assert_array_equal(SparseSteps.of(dense), dense)
+
+
+@pytest.mark.slow
+def test_the_example_in_the_manual_runs():
+    assert run_python_of("docs/events.md")["run"].lengths.tolist() == [20, 30]

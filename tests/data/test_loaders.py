@@ -68,6 +68,7 @@ def feed_of(data, **options):
         DataLoader(PAIRS, None),
         DataLoader(PAIRS, 2, collate_fn=list),
         loader(lambda x, y, n: (x, y)),
+        DataLoader(PAIRS, 2, num_workers=1),
         loader(lambda x, y, n: (pad_sequence(x), y)),
         loader(lambda x, y, n: (pad_sequence(x), y), size=9),
         loader(lambda x, y, n: (pad_sequence(x, True, -1), y)),
@@ -110,7 +111,8 @@ def test_a_loader_is_read_once_in_its_own_order_and_no_further_than_the_limit():
     assert len(items.read) == len(set(items.read)) == 4
     assert run.labels.tolist() == [LABELS[number] for number in items.read]
     for wrap in (lambda items: items, lambda items: DataLoader(items, 2)):
-        assert feed_of(wrap(items := Counting(PAIRS)), limit=3).samples == 3
+        items = Counting(PAIRS)
+        assert feed_of(wrap(items), limit=3).samples == 3
         assert items.read == [0, 1, 2]
     assert feed_of(Endless(), limit=7).lengths.tolist() == [*LENGTHS, 9, 4]
     assert feed_of(SAMPLES, labels=LABELS, limit=2).labels.tolist() == LABELS[:2]
@@ -127,6 +129,7 @@ def test_a_list_of_equal_arrays_goes_by_the_networks_steps():
     assert_same(inputs_of(feed_of(list(PADDED))), PADDED)
     assert_same(inputs_of(feed_of(list(PADDED.swapaxes(0, 1)))), PADDED)
     assert_same(inputs_of(feed_of(SAMPLES[:1])), SAMPLES[:1])
+    assert_same(inputs_of(feed_of([SAMPLES[0][:1]])), [SAMPLES[0][:1]])
     doubtful = list(PADDED[:, :8])
     with pytest.raises(NeurosarError, match="5 samples of 8 steps, or 5 steps of 8 samples"):
         feed_of(doubtful)

@@ -7,11 +7,12 @@ import pytest
 import snntorch as snn
 import torch
 from integer_networks import Builder, random_input
-from lava_networks import changed, late, lively
+from lava_networks import adapting, changed, late, lively
 from numpy.testing import assert_allclose, assert_array_equal
 from stock_models import BRANCHES, STEPS, Model, converted, images, model_of, spike_trains
 
 import neurosar
+from neurosar.compiler.stock_step import as_stock
 from neurosar.lava.parts import stock_parts
 from neurosar.lava.stock import broken_rules, stock_graph, verdict
 from neurosar.network import nodes as n
@@ -114,22 +115,21 @@ def test_the_parts_and_the_padding_are_billed_but_not_counted_as_the_models():
     assert_allclose(after.spikes.mean(), before.spikes.mean(), rtol=0.02)
     assert_array_equal(after.neuron_updates, before.neuron_updates)
     # Each spike also reaches its own neuron, and each neuron gets its bias in each step.
-    events = after.total("synaptic_events", "neurons") - after.synaptic_ops
-    assert_array_equal(events, after.spikes - last_spikes(after) + after.neuron_updates)
+    last = after.layers["last"]
+    biases = sum(name.startswith("last/bias") for name in network.by_name)
+    extra = last.synaptic_events - last.synaptic_ops - biases * last.neurons
+    assert biases
+    assert_array_equal(extra[1:], last.spikes[:-1])
     unpadded = neurosar.simulate(replace(network, stock=False), images())
-    bills = [neurosar.report(run).to_dict() for run in (unpadded, after)]
-    assert bills[0] != bills[1]
-
-
-def last_spikes(run):
-    return sum(layer.spikes[-1] for layer in run.layers.values() if layer.kind == "neurons")
+    short, padded = (neurosar.report(run) for run in (unpadded, after))
+    assert 1.05 < padded.energy / short.energy < 32 / 25
 
 
 def test_it_stays_stock_when_stored_or_mapped_again_and_for_other_steps(tmp_path):
     converted("dense").save(tmp_path / "net.h5")
     network = neurosar.remap(neurosar.load(tmp_path / "net.h5"), "fewest-cores")
     assert verdict(network)[1] == "On the chip, a sample's 25 steps are padded to 32."
-    assert [interval_of(network, steps) for steps in (1, 7, 8, 31, 32)] == [8, 8, 16, 32, 64]
+    assert [interval_of(network, steps) for steps in (1, 7, 8, 31, 32)] == [4, 8, 16, 32, 64]
     whole = neurosar.simulate(converted("dense"), images(), steps=40).output
     assert_array_equal(neurosar.simulate(network, images()).output, whole[:STEPS])
     with pytest.raises(neurosar.UnsupportedError, match="at most 32,000 steps"):
@@ -146,16 +146,31 @@ def test_a_subtractive_reset_runs_on_a_chip_without_programs():
     assert_allclose(neurosar.simulate(network, spikes).output.sum(0), expected, atol=1)
 
 
-@pytest.mark.parametrize(
-    ("last", "reason"),
-    [
-        (lambda: snn.Synaptic(0.5, 0.9), "a synaptic current and a subtractive reset.*repair=True"),
-        (lambda: snn.Alpha(0.9, 0.8), "its neurons are not LIF"),
-    ],
-)
-def test_what_stock_parts_cannot_make_is_refused_by_name(last, reason):
-    with pytest.raises(neurosar.UnsupportedError, match=f"layer 'last': with stock=True.*{reason}"):
-        neurosar.convert(Model("dense", last=last()).eval(), images(2), stock=True)
+def test_what_stock_parts_cannot_make_is_refused_by_name():
+    reason = "layer 'last': with stock=True, it has a synaptic current and a subt.*repair=True"
+    with pytest.raises(neurosar.UnsupportedError, match=reason):
+        neurosar.convert(Model("dense", last=snn.Synaptic(0.5, 0.9)).eval(), images(2), stock=True)
+    build = Builder(0)
+    first = lively(build, build.dense(build.add(n.Input, (3,)), 4))
+    last = lively(build, build.dense(first, 4))
+    changed(build, first, sources=(*first.sources, build.dense(late(build, last, 1), 4).name))
+    with pytest.raises(neurosar.UnsupportedError, match="which a loop through layers cannot spare"):
+        as_stock(build.network(last), True)
+    with pytest.raises(neurosar.UnsupportedError, match="its neurons are not LIF"):
+        as_stock(build.network(adapting(build, build.dense(last, 2))), True)
+
+
+def test_unequal_lengths_and_streams_give_each_samples_own_spikes_and_voltages():
+    network, given = converted("dense"), images(2).expand(9, -1, -1, -1, -1).numpy()
+    whole = neurosar.simulate(network, given, record="last")
+    ragged = neurosar.simulate(network, [given[:4, 0], given[:, 1]], record="last")
+    for state in "uv":
+        found, expected = (np.asarray(getattr(x.traces["last"], state)) for x in (ragged, whole))
+        assert_array_equal(found[:, 1], expected[:, 1])
+    stream = neurosar.Stream(network, record="last")
+    assert_array_equal(np.concatenate([stream(given[:4]), stream(given[4:])]), whole.output)
+    assert_array_equal(stream.run().traces["last"].v, whole.traces["last"].v)
+    assert (whole.interval, ragged.interval, stream.run().interval) == (16, 16, None)
 
 
 @pytest.mark.parametrize(

@@ -273,7 +273,8 @@ def test_class_weights_undo_the_prior(weighted, expected):
     ("options", "message"),
     [
         ("--epochs 0", "epochs must be a whole number from 1 on, not 0"),
-        ("--loss mse", "no loss 'mse'. Choose from: rate-mse, cross-entropy"),
+        ("--loss hinge", "no loss 'hinge'. Choose from: rate-mse, cross-entropy"),
+        ("--loss mse", "mse is not for a readout that gives a class"),
         ("--preset best", "no preset 'best'. Choose from:"),
         ("--model resnet19", "no built-in model 'resnet19'"),
         ("--validation 15", "validation is a share from 0 to below 1, not 15"),
@@ -318,7 +319,7 @@ def test_a_stored_checkpoint_still_gives_its_answers():
     [
         ({"model": "m.py:Net"}, "no built-in model 'm.py:Net'"),
         ({"model": "resnet18"}, "resnet18|does not fit"),
-        ({"version": 2}, "format version 2; this release reads version 1"),
+        ({"version": 3}, "format version 3; this release reads up to 2"),
         ({"steps": "many"}, "damaged at 'steps'"),
         ({"arguments": {"hidden": 5}}, "does not fit SiamSpikingShipCLSNet"),
     ],
