@@ -39,7 +39,8 @@ def neuron_too_large(wiring: CoreWiring, sheet: Sheet, needs: np.ndarray) -> Doe
         if can_split and wiring.hardware.features.per_layer_parameters.value:
             advice += (
                 ', or convert with rewrite="split-fan-in" (--rewrite split-fan-in), which splits '
-                "it approximately and measures what changes"
+                "it approximately and measures what changes. With repair=True and data (--repair "
+                "--data), it is split and then fitted to the model's own outputs"
             )
     return DoesNotFitError(
         f"{wiring.hardware.name} cannot hold layer '{sheet.owner}': one neuron needs "

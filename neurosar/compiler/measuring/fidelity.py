@@ -12,6 +12,7 @@ from neurosar.engine.backend import run_variants
 from neurosar.findings import Finding
 from neurosar.network.graph import LayerFidelity, Network
 from neurosar.network.layers import layers
+from neurosar.network.lif import LIF
 from neurosar.network.nodes import Node
 from neurosar.network.readout_choice import gives_spikes, readout_of
 from neurosar.passes.quantise import Quantised
@@ -20,6 +21,7 @@ from neurosar.runs.answers import LARGE_CHANGE, is_constant, kept_share
 from neurosar.runs.task_metrics import main_metric, metric, metrics_of
 
 _RUINED = 0.5
+_REPAIR = "With repair=True and data (--repair --data), rounded weights are fitted to the model."
 
 
 @dataclass(frozen=True)
@@ -196,6 +198,11 @@ def measure_fidelity(
                     "training."
                 )
                 findings.append(Finding("ruined-layer", text))
+    if any(isinstance(node, LIF) for node in exact.populations):
+        findings = [
+            each if each.code == "constant-output" else Finding(each.code, f"{each} {_REPAIR}")
+            for each in findings
+        ]
     fidelity = tuple(found[name] for name in names)
     return fidelity, before.compared_with(after), findings, after.firing_rates
 
