@@ -10,6 +10,7 @@ import snntorch as snn
 import torch
 from host_networks import behind, converted, dense, function, lif, network_of, relu
 from integer_networks import random_input
+from manual import run_python_of
 from numpy.testing import assert_array_equal
 from same_runs import KINDS, MOST_STEPS, as_sparse, assert_same_runs
 from torch import nn
@@ -310,3 +311,9 @@ def test_a_drawn_chip():
     network = converted(network_of(SPIKES, first, lif("cells", first)), noise(8, 16), "rolls")
     whole = assert_streams(network, noise(40, 2), chip=3, seed=1)
     assert (whole.output != neurosar.simulate(network, noise(40, 2)).output).any()
+
+
+def test_the_manuals_example_runs():
+    names = run_python_of("docs/streams.md")
+    assert (names["first"].shape, names["action"].shape) == ((200, 1, 2), (1, 2))
+    assert names["stream"].steps == 500
