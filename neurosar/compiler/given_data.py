@@ -38,7 +38,8 @@ class GivenData:
 
     def opened(self, network: Network) -> Any:
         shapes = {node.name: node.shape for node in network.model_inputs}
-        self.reading = replace(self.reading, usual_step_time=network.step_time)
+        if network.step_time:
+            self.reading = replace(self.reading, usual_step_time=network.step_time)
         return self._gathered(shapes, network.steps)
 
     def noted_in(self, network: Network) -> Network:
