@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from neurosar.data.binning import own_shape
 from neurosar.data.dataset import Dataset
@@ -17,7 +18,8 @@ from neurosar.network.graph import Network
 from neurosar.network.nodes import Input, Shape
 from neurosar.targets import Hardware
 
-Imported = TypeVar("Imported")
+if TYPE_CHECKING:
+    from neurosar.importers.pytorch.trace import Trace
 
 _TRACED_VALUES = 1 << 21
 _TRACED_STEPS = 4, 100
@@ -68,12 +70,12 @@ class GivenData:
 
     def imported(
         self,
-        attempt: Callable[[Any, str | None, int | None], Imported],
+        attempt: Callable[[Any, str | None, int | None], "Trace"],
         shape: Any,
         kind: str | None,
         steps: int | None,
         hardware: Hardware | None,
-    ) -> Imported:
+    ) -> "Trace":
         """Import a model without an example. `attempt` takes shapes, a kind and the steps."""
         given = [] if shape is None else [shape] if not hasattr(shape[0], "__len__") else shape
         is_one = len(given) == 1  # the names of several inputs are not known yet
@@ -86,13 +88,19 @@ class GivenData:
             inputs = [Input(name="input", shape=each) for each in shapes]
             try:
                 chosen = kind or self.kind(hardware, inputs)
-                usual = steps or _steps(fitted(data, inputs))
+                counts = [steps] if steps else _steps(fitted(data, inputs))
             except NeurosarError as error:
                 errors.append(error)
                 continue
-            for count in dict.fromkeys([usual, steps]):  # a model may count its steps by itself
+            for count in counts:
                 try:
-                    return attempt(shapes, chosen, count)
+                    trace = attempt(shapes, chosen, count)
+                    if not steps and 1 < (own := trace.steps_run) < trace.steps:
+                        # It may always run so many, and never read the rest.
+                        with suppress(NeurosarError):
+                            if (shorter := attempt(shapes, chosen, own)).steps_run == own:
+                                return shorter
+                    return trace
                 except NoNeurons:
                     raise
                 except NeurosarError as error:
@@ -101,7 +109,7 @@ class GivenData:
             own = " and ".join(str(list(each)) for each in _shapes(data)[0])
             errors[0].args = (
                 f"{errors[0]} The input's shape, {own}, was taken from the data. If the model "
-                "takes another, give an example or input_shape (--input-shape).",
+                "takes another, give an example or input_shape (--input-shape), and steps.",
             )
         raise errors[0]
 
@@ -135,10 +143,12 @@ def _shapes(data: Dataset) -> list[list[Shape]]:
     return [list(way) for way in dict.fromkeys(map(tuple, ways))]
 
 
-def _steps(dataset: Dataset) -> int | None:
-    """The steps for which to follow a model: those of the data, as far as that is cheap."""
+def _steps(dataset: Dataset) -> list[int | None]:
+    """List the steps to follow a model for: a cheap number, all of the data's, and its own."""
     if dataset.images is not None:
-        return None
+        return [None]
     size = sum(math.prod(array.shape[2:]) for array in dataset.arrays)
-    fewest, most = _TRACED_STEPS
-    return min(dataset.arrays[0].shape[1], most, max(fewest, _TRACED_VALUES // size))
+    (fewest, most), longest = _TRACED_STEPS, dataset.arrays[0].shape[1]
+    cheap = min(longest, most, max(fewest, _TRACED_VALUES // size))
+    is_affordable = cheap < longest <= min(10 * most, _TRACED_VALUES // size)
+    return [cheap, *[longest] * is_affordable, None]

@@ -93,7 +93,6 @@ def _samples_of(given: Any, shapes: Shapes, reading: Reading) -> Any:
         return given if len(shapes) < 2 or isinstance(given, list) else [given]
     if isinstance(given, Mapping):
         given = picked(given, list(shapes)) if shapes else tuple(given.values())
-        given = tuple(given)
     if isinstance(given, tuple):
         return _zipped(given, shapes, reading)
     if isinstance(given, list):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from manual import run_python_of
 from recordings import (
     EVENT,
@@ -198,6 +199,24 @@ def test_convert_takes_the_shape_the_kind_and_the_steps_from_events(flat, tmp_pa
     wanted = neurosar.simulate(network("values"), FRAMES)
     np.testing.assert_array_equal(run.output, wanted.output)
     assert run.step_time == 1e-3
+
+
+@pytest.mark.slow
+def test_a_model_that_always_runs_the_same_steps_gets_those_of_each_recording():
+    class Fixed(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = model()
+
+        def forward(self, x):
+            self.layers[-1].reset_mem()
+            return torch.stack([self.layers(x[step]) for step in range(6)])
+
+    converted = neurosar.convert(Fixed(), None, "float", data=RECORDINGS, step_time=1e-3)
+    run = neurosar.simulate(converted, RECORDINGS)
+    frames = torch.tensor(np.stack([each[:6] for each in FRAMES], 1)).float()
+    np.testing.assert_array_equal(run.result, Fixed()(frames).detach())
+    assert (len(run.output), codes(run)) == (6, {"events-dropped"})
 
 
 @pytest.mark.parametrize("seed", range(4))
