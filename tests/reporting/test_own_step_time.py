@@ -33,6 +33,7 @@ def test_it_is_the_default_and_gives_way_to_any_other():
         neurosar.report(paced, flat_out=True, rate=3)
 
 
+@pytest.mark.slow
 def test_real_time_power_is_on_the_first_screen_and_the_command_can_go_flat_out(tmp_path):
     runs()[1].save(path := tmp_path / "run.h5")
     shown = CliRunner().invoke(app, ["report", str(path), "-o", str(tmp_path / "report.html")])

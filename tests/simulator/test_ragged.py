@@ -14,6 +14,7 @@ from run_arrays import arrays_of, overflows_of
 from stepwise_backend import Stepwise
 
 import neurosar
+from neurosar.calibrating.prices import Measurement, estimates
 from neurosar.network import nodes as n
 from neurosar.network.host_nodes import Noise, OverTime
 from neurosar.network.signature import Signature
@@ -183,6 +184,7 @@ def test_its_arrays_are_used_as_padded_ones_are():
     assert_array_equal(run.output.argmax(2), dense_output.argmax(2))
 
 
+@pytest.mark.slow
 def test_one_long_sample_does_not_make_all_others_long(tmp_path):
     network = small()
     samples = [*samples_for(network, [4] * 500), *samples_for(network, [5000])]
@@ -234,3 +236,31 @@ def test_answers_for_each_step_are_scored_and_stored_without_padding(readout, tm
         assert metrics["rmse"] == pytest.approx(np.sqrt(((true - given) ** 2).mean(0)).mean())
     else:
         assert metrics["accuracy"] == (given.argmax(1) == true).mean()
+
+
+def test_a_fit_of_prices_estimates_the_mean_of_the_samples_alone():
+    network = small()
+    run, alone = assert_equals_each_alone(network, samples_for(network))
+    found, *each = (
+        estimates(
+            run.hardware,
+            [(Measurement("", x.cores, {}), what) for what in ("time", "energy", "latency")],
+        )
+        for x in (run, *alone)
+    )
+    assert_allclose(found, np.mean(each, 0), 1e-9)
+
+
+def test_steps_that_pad_an_interval_cost_what_silent_steps_do():
+    network = small()
+    silent = [np.zeros((steps, 12), np.float32) for steps in (3, 30, 32)]
+    run = neurosar.simulate(network, silent)
+    counts = np.asarray(run.cores.counts)[:, 0, 0]
+    padded = replace(run, interval=32, cores=replace(run.cores, interval=32, padding=counts))
+    whole = neurosar.simulate(network, silent[2][:, None], batch_first=False)
+    for target in (None, "loihi1"):
+        found, expected, own = (neurosar.report(x, target) for x in (padded, whole, run))
+        assert found.energy == pytest.approx(expected.energy, 1e-9, 0)
+        assert found.energy_spread.lowest == pytest.approx(expected.energy, 1e-9, 0)
+        assert found.energy > own.energy
+        assert found.latency == own.latency
