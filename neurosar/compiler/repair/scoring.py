@@ -29,10 +29,6 @@ class Score:
     def error(self) -> float:
         return self.change + (0 if self.kept is None else 1 - self.kept)
 
-    def is_better_than(self, other: "Score") -> bool:
-        """Whether it is nearer on the whole, and keeps no fewer answers."""
-        return self.error < other.error and (self.kept or 0) >= (other.kept or 0)
-
 
 def spikes_of(found: Behaviour, steps: int) -> float:
     rates = (found.firing_rates[node.name] for node in found.network.populations)
