@@ -9,7 +9,7 @@ theme:
 nav:
   - Contents: index.md
   - Tutorial: tutorial.md
-  - Spiking networks: [convert.md, repair.md, formats.md, mapping.md, simulate.md, events.md, tasks.md, gpu.md, lava.md, stock.md]
+  - Spiking networks: [convert.md, repair.md, formats.md, mapping.md, simulate.md, events.md, streams.md, tasks.md, gpu.md, lava.md, stock.md]
   - CNNs: [fpga.md, sigma-delta.md, rtl.md, fft-convolution.md]
   - Ships: [data.md, train.md, train-for-chip.md]
   - Experiments: [report.md, calibrate.md, sweep.md, cluster.md, papers.md]
