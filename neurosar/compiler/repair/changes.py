@@ -1,9 +1,10 @@
 """The changes without which a target cannot take a network."""
 
 from neurosar.compiler.compiling import Compilation
-from neurosar.compiler.repair.lessons import Lessons
+from neurosar.compiler.repair.lessons import arrays_of
 from neurosar.compiler.rewriting import split
 from neurosar.data.feed import Feed
+from neurosar.data.front import through_front
 from neurosar.errors import some_names
 from neurosar.network.graph import Network
 from neurosar.passes.chip_rules import neurons_problem
@@ -28,7 +29,7 @@ def changed_for_target(
     if hardware is None:
         return network, words
     if not hardware.ranges.graded_spike_bits.value:
-        arrays = Lessons.of(samples, network).arrays
+        arrays = arrays_of(through_front(network, samples))
         seen = {node.name: array for node, array in zip(network.inputs, arrays, strict=True)}
         network, coded = spike_input(network, hardware, seen)
         words += [
