@@ -9,10 +9,12 @@ from neurosar.network import nodes as n
 from neurosar.network.graph import Network
 from neurosar.network.lif import LIF, IntegerLIF
 from neurosar.passes.fold import fold
+from neurosar.passes.stock_undo import without_stock_parts
 
 
 def dequantise(network: Network) -> Network:
     """Return the float network, in the units of the user's model. It never rounds or overflows."""
+    network = without_stock_parts(network) if network.stock else network
     scaled = {node.name: f"{node.name}/scaled" for node in network.inputs if not node.spiking}
     nodes = [
         each
