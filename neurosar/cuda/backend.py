@@ -51,7 +51,8 @@ def run_cuda(
     is_counted: bool = True,
 ) -> Iterator[Results]:
     """Results for one batch after another, as `run_engine` gives them."""
-    held = [x.tensor.device for x in next(feed.read(1)) if isinstance(x, DeviceArray)]
+    first: Sequence[Any] = next(feed.read(1))
+    held = [x.tensor.device for x in first if isinstance(x, DeviceArray)]
     device = chosen_device(held[0] if held else None)
     job = _job(network, device, record, traffic, states, is_counted)
     size, slots = _room(job, feed.steps)
