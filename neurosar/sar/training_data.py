@@ -15,7 +15,7 @@ from neurosar.data.files import contents
 from neurosar.data.gathering import Reading
 from neurosar.data.matching import check_preprocessing
 from neurosar.errors import NeurosarError
-from neurosar.findings import LEAKY, Finding
+from neurosar.findings import LEAKY, Finding, findings_in
 from neurosar.models.trained import Description
 from neurosar.network.nodes import Shape
 from neurosar.network.readout import Readout
@@ -170,7 +170,7 @@ class AnyData:
         notes = list(data.notes)
         for part, each in held.items():
             name = {"val": "validation"}.get(part, part)
-            notes += [x for x in each.notes if hasattr(x, "code") and x not in notes]
+            notes += [Finding(x.code, f"In the {name} data: {x}") for x in findings_in(each.notes)]
             notes += _on_overlap(data, each, name)
         if "val" in held:
             settings = replace(settings, validation=0)

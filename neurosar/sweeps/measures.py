@@ -68,7 +68,8 @@ MEASURES = {
         "energy",
         "J",
         True,
-        "Energy is an estimate for one inference, flat out unless a rate or a step time is set.",
+        "Energy is an estimate for one inference, flat out unless a rate is set, or a step time "
+        "by the sweep, the checkpoint or the data.",
     ),
     "dynamic_energy": Measure("dynamic energy", "J"),
     "static_energy": Measure("static energy", "J"),

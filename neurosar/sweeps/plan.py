@@ -231,6 +231,8 @@ class _Plan:
             converting |= self.reading(self.data())
             if isinstance(checkpoint, Source) or self.model_name() not in MODELS.keys() - BASELINES:
                 converting |= self.take_all(["max_changed"])
+        function = {"readout": x} if isinstance(x := self.take("readout"), Held) else {}
+        converting |= function  # which no file holds
         network = Step("convert", work.convert, converting, "network.h5")
         simulating = {
             "network": network,
@@ -239,11 +241,10 @@ class _Plan:
             "limit": self.take("limit"),
             "metrics": self.planner.metrics,
             **self.reading(self.scored()),
+            **function,
         }
         if self.has_events(self.scored()):
             simulating |= {"is_binned": True, "steps": self.take("steps")}
-        if isinstance(readout := self.take("readout"), Held):  # which no network's file holds
-            simulating["readout"] = readout
         if hardware and hardware.mismatch:
             simulating |= self.take_all(["mismatch", "mismatched_chips"])
         run = Step("simulate", work.simulate, simulating, "run.h5")
@@ -251,7 +252,7 @@ class _Plan:
         return [network, run, *(self.pricing(run) if is_timed else [])]
 
     def pricing(self, run: Step) -> list[Step]:
-        """A run serves every operating point, and its own step prices it flat out."""
+        """A run serves every operating point, and prices itself flat out or in real time."""
         point = self.take_all(["rate", "step_time", "port"])
         if run.arguments.get("is_binned"):  # its own step prices it in real time
             point["step_time"] = None

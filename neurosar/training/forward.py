@@ -19,7 +19,7 @@ from neurosar.network.signature import Signature
 from neurosar.training.settings import Settings
 
 _TRIAL_STEPS = 11
-"""A model is followed for so many steps of a long sequence, unless it insists on more."""
+"""A model is followed for so many steps of a sequence, unless it insists on the data's."""
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,10 @@ def forward_of(
 
 def _of_sequences(find: Callable[[int], Call], steps: int) -> tuple[Call, int | None]:
     """Find how a model takes sequences, and whether only those of all the `steps`."""
-    if steps > _TRIAL_STEPS:
-        with suppress(NeurosarError):
-            if (call := find(_TRIAL_STEPS)).steps_read == _TRIAL_STEPS:
-                return call, None
+    other = _TRIAL_STEPS + (steps == _TRIAL_STEPS)
+    with suppress(NeurosarError):
+        if (call := find(other)).steps_read == other:
+            return call, None
     call = find(steps)
     if call.steps_read != steps:
         takes = f"reads {call.steps_read} steps" if call.steps_read else "takes a still image"
@@ -92,7 +92,7 @@ def _of_sequences(find: Callable[[int], Call], steps: int) -> tuple[Call, int | 
             f"The data has sequences of up to {steps:,} steps, but the model {takes}. Let it run "
             "a step for each of its input's, or cut the data with steps (--steps)."
         )
-    return call, steps if steps > _TRIAL_STEPS else None
+    return call, steps
 
 
 def _frame_by_frame(model: nn.Module, inputs: torch.Tensor) -> torch.Tensor:

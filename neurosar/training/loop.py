@@ -255,7 +255,7 @@ class _Loop:
         """Explain what the trial in eval mode cannot show, such as a lack of memory."""
         try:
             yield
-        except (RuntimeError, ValueError) as error:
+        except (RuntimeError, ValueError, IndexError) as error:
             raise NeurosarError(
                 f"{type(self.model).__name__} fails in training with --batch-size "
                 f"{self.settings.batch_size} and --steps {self.settings.steps}: {error}"

@@ -61,6 +61,16 @@ def test_a_regression_is_swept_against_its_own_metrics(tmp_path):
     assert again.front[0].mean("worst") == min(narrow.mean("worst"), wide.mean("worst"))
 
 
+@pytest.mark.slow
+def test_objects_and_functions_reach_another_process():
+    given = {"data": recordings()[::2], "test": recordings(seed=1)[::2], "target": "float"}
+    readouts = ["last", lambda output: output[-1]]
+    result = neurosar.sweep({"grid": GRID}, workers=1, readout=readouts, **given)
+    assert not result.failures
+    named, own = (row.mean("accuracy") for row in result.rows)
+    assert named == own > 0
+
+
 def test_steps_are_known_by_the_content_of_objects_and_folders(tmp_path):
     (events, _, labels), (others, _, _) = recordings(), recordings()
     test = recordings(seed=1)[::2]

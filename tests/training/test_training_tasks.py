@@ -82,6 +82,16 @@ def test_a_padded_batch_takes_the_step_of_its_samples_alone(readout, output, opt
     torch.testing.assert_close(result.model.first.weight, stepped)
 
 
+def test_a_model_that_counts_its_own_steps_gets_them_all_and_ignores_the_padding():
+    class Seven(small_tasks.Net):
+        def forward(self, x):
+            return super().forward([x[step] for step in range(7)])
+
+    torch.manual_seed(0)
+    fixed, free = (neurosar.train(sequences(), model=x, **QUICK) for x in (Seven(), net()))
+    torch.testing.assert_close(weights(fixed), weights(free))
+
+
 def test_every_form_of_the_same_data_trains_the_same_weights():
     events, samples, labels = recordings()
     pairs = list(zip(samples, labels, strict=True))
@@ -260,7 +270,10 @@ def test_a_zip_of_events_trains_on_the_command_line(command):
     [
         ({"best_by": "r2"}, "This readout has no r2"),
         ({"readout": "max"}, "needs voltages"),
-        ({"readout": "last", "model_output": 1, "model": net(reduces=True)}, "only their sum or mean"),
+        (
+            {"readout": "last", "model_output": 1, "model": net(reduces=True)},
+            "only their sum or mean",
+        ),
         ({"readout": lambda x: x.sum(0).argmax(1)}, "no gradient passes"),
         ({"readout": lambda x: np.asarray(x).sum(0)}, "must work on torch's tensors"),
         ({"labels": None}, "has no labels"),
