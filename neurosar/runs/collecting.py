@@ -130,17 +130,21 @@ class StreamHashes:
         self._widths: list[int] = []
         self._digests: list[list[xxh3_128]] = []
 
-    def add(self, inputs: Sequence[np.ndarray]) -> None:
+    def add(self, inputs: Sequence[np.ndarray], steps: int) -> None:
         if not self._waiting:
             self._waiting = [bytearray() for _ in inputs]
-            self._widths = [each[0, 0].nbytes for each in inputs]
+            firsts = (next(iter(_stretches(each))) for each in inputs)
+            self._widths = [each.shape[-1] * each.itemsize for each in firsts]
             self._digests = [[] for _ in inputs]
         for index, given in enumerate(inputs):
-            waiting, digests = self._waiting[index], self._digests[index]
-            waiting += given.swapaxes(0, 1).tobytes()
-            if len(waiting) > _HASHED_AT_ONCE // (16 if digests or self.samples == 1 else 1):
-                self._digests[index] = self._continued(index)
-                self._waiting[index] = bytearray()
+            size = len(self._waiting[index]) + steps * self.samples * self._widths[index]
+            if size <= _HASHED_AT_ONCE // (16 if self._digests[index] or self.samples == 1 else 1):
+                self._waiting[index] += np.asarray(given).swapaxes(0, 1).tobytes()
+                continue
+            self._digests[index], self._waiting[index] = self._continued(index), bytearray()
+            for sample, digest in enumerate(self._digests[index]):
+                for part in _stretches(given[sample : sample + 1]):
+                    digest.update(np.ascontiguousarray(part).data)
 
     def digests(self) -> list[str]:
         return [

@@ -80,7 +80,7 @@ class History:
             given = results.inputs if handed is None else handed
             if (writes := bias_writes(self.network, given, steps, self._biases)) is not None:
                 arrays["writes"] = writes
-        self.hashes.add(results.inputs)
+        self.hashes.add(results.inputs, steps)
         if self.steps < RASTER_STEPS:
             assert results.raster is not None
             self._rasters.append(results.raster[: min(steps, RASTER_STEPS - self.steps)].copy())

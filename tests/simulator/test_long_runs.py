@@ -14,8 +14,10 @@ import neurosar
 from neurosar.costs.timing import Clock
 from neurosar.data.feed import Feed
 from neurosar.engine.backend import run_engine
+from neurosar.engine.events import Hashed
 from neurosar.mapping.traffic import traffic_of
 from neurosar.network import nodes as n
+from neurosar.runs import collecting
 from neurosar.runs.collecting import by_step, from_steps
 from neurosar.simulator import history, long_input
 
@@ -184,3 +186,20 @@ def test_labels_that_need_the_dropped_output_are_refused(monkeypatch):
     assert neurosar.report(usual.run(expected.predictions)).headline_accuracy == 1
     with pytest.raises(neurosar.NeurosarError, match="no longer held"):
         other.run(expected.output)
+
+
+@pytest.mark.parametrize("samples", [1, 2])
+def test_the_hash_of_a_large_input_does_not_depend_on_its_cuts_or_its_form(samples, monkeypatch):
+    network, given, _ = case(300, False)
+    monkeypatch.setattr(collecting, "_HASHED_AT_ONCE", 800)
+
+    def digests(given, size, form):
+        hashes = collecting.StreamHashes(samples)
+        for part in np.split(given[:, :samples], 300 // size):
+            hashes.add([form(Hashed(network.inputs[0], part))], size)
+        return hashes.digests()[0]
+
+    [found] = {digests(given, x, form) for x in (1, 30, 300) for form in (np.asarray, lambda x: x)}
+    assert found != digests(given[::-1], 30, np.asarray)
+    whole = neurosar.simulate(network, given[:, :1], batch_first=False).provenance.hashes
+    assert (found in whole.values()) == (samples == 1)
