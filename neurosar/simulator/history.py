@@ -92,6 +92,9 @@ class History:
                 self._make_room(arrays, steps - done)
             some = min(steps - done, self._room - self._filled)
             for key, buffer in self._buffers.items():
+                if key != "output" and not np.can_cast(arrays[key].dtype, buffer.dtype):
+                    wider = np.result_type(buffer, arrays[key])  # as values on a loop become
+                    buffer = self._buffers[key] = buffer.astype(wider)
                 buffer[self._filled : self._filled + some] = arrays[key][done : done + some]
             done, self._filled, self.steps = done + some, self._filled + some, self.steps + some
 
