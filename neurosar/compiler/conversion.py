@@ -230,7 +230,7 @@ def convert(
         saved = model if isinstance(model, str | Path) else checkpoint
         described = None if saved is None else description_of(saved)
         is_described = isinstance(model, str | Path) or described
-        given.reading = replace(reading, usual_step_time=described and described.step_time)
+        given.reading = replace(reading, usual_step_time=described.step_time if described else None)
         try:
             with ONE_AT_A_TIME, as_in_release(getattr(model, "__self__", model), snntorch_version):
                 trace = (
@@ -249,6 +249,9 @@ def convert(
             _refuse("A CNN", rewrite=rewrite or None, input_kind=spikes, output=output or None)
             _refuse("A CNN", snntorch_version=snntorch_version, stock=stock or None)
             _refuse("A CNN", repair=repair or None)
+            if described:
+                readout = readout or described.asked_readout()
+                input_shape = input_shape or described.input_shape
             cnn = convert_cnn(
                 model,
                 example,
@@ -259,7 +262,7 @@ def convert(
                 checkpoint=checkpoint,
                 checkpoint_key=checkpoint_key,
                 input_shape=given.shapes or input_shape,
-                readout=readout or (described and described.asked_readout()),
+                readout=readout,
                 max_changed=max_changed,
                 weight_bits=weight_bits,
                 per_channel=per_channel,

@@ -163,13 +163,14 @@ def train(
             raise NeurosarError(f"{weights} holds a model of your own. Name it with --model.")
         model = start.model if model is None else model
         readout = start.asked_readout() if readout is None else readout
+    trained_step = start.step_time if start else None
     source: ShipData | AnyData
     is_in_files = labels is None and held is None and isinstance(test, str | Path | None)
     if is_in_files and input_shape is None and are_ships(data, readout):
         source = ShipData(data, test, start, weights)
     else:
         reading = Reading(
-            step_time=step_time, batch_first=batch_first, usual_step_time=start and start.step_time
+            step_time=step_time, batch_first=batch_first, usual_step_time=trained_step
         )
         sides = input_shape or (start and start.input_shape) or ()
         shape = tuple(whole_number("input_shape", side, 1) for side in sides) or None
@@ -220,7 +221,7 @@ def train(
         readout=plain(task.readout.to_content())
         if task.readout.is_function
         else task.readout.words,
-        step_time=training.step_time or step_time or (start and start.step_time),
+        step_time=training.step_time or step_time or trained_step,
         preprocessing=training.preprocessing,
         training={**record, "synthetic": training.synthetic},
     )
@@ -243,7 +244,7 @@ def train(
         notes = [*suited.notes, *fitted.notes]
         notes += [_DILATED.format(name)] * bool(name and options.get("dilated"))
         result = Training(
-            **vars(fitted) | {"notes": notes},
+            **vars(replace(fitted, notes=notes)),
             description=description,
             readout=task.readout,
             unlisted=source.unlisted,

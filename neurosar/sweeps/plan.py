@@ -226,7 +226,7 @@ class _Plan:
             converting |= self.take_all(["snntorch_version", "model_output", "readout"])
             converting["arguments"] = self.arguments("") if "model" in converting else None
         if hardware:
-            converting |= self.weight_options(hardware) | self.take_all(["rewrite"])
+            converting |= self.weight_options(hardware) | self.take_all(["rewrite", "backend"])
             converting |= {"data": self.data(), "mapping": hardware.cores and self.take("mapping")}
             converting |= self.reading(self.data())
             if isinstance(checkpoint, Source) or self.model_name() not in MODELS.keys() - BASELINES:
@@ -242,6 +242,7 @@ class _Plan:
             "metrics": self.planner.metrics,
             **self.reading(self.scored()),
             **function,
+            "backend": self.take("backend"),
         }
         if self.has_events(self.scored()):
             simulating |= {"is_binned": True, "steps": self.take("steps")}

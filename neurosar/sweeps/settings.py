@@ -146,6 +146,7 @@ SETTINGS: dict[str, Any] = {
     "mapping": NameOrFile,
     "mismatch": Annotated[float, Field(ge=0, le=50)],
     "mismatched_chips": NonNegativeInt,
+    "backend": Annotated[Name, Field(pattern="^(engine|cuda)$")],
     "design": File,
     "method": Name,
     "objective": Annotated[Name, Field(pattern="^(latency|energy)$")],

@@ -251,7 +251,8 @@ def _checked_score(by: str, metrics: OwnMetrics | None) -> str:
 
 
 def _usual_workers(steps: Sequence[Step]) -> int:
-    """Trainings that shared a GPU could exhaust its memory."""
-    if any(step.arguments.get("device") not in (None, "cpu") for step in steps):
+    """Steps that shared a GPU could exhaust its memory."""
+    places = {step.arguments.get(name) for step in steps for name in ("device", "backend")}
+    if places - {None, "cpu", "engine"}:
         return 1
     return max(1, available_threads() // max(step.threads for step in steps))

@@ -170,5 +170,5 @@ def with_answers(
     feed = Feed(array.shape[0], steps, lambda _: iter(()), lengths=lengths, notes=data.notes)
     feed = labelled(outlet, feed, data.labels, classes or None, asked)
     plain = {each.name: getattr(data, each.name) for each in fields(Dataset)}
-    found = {"labels": feed.labels, "classes": feed.classes, "notes": feed.notes}
+    found: dict[str, Any] = {"labels": feed.labels, "classes": feed.classes, "notes": feed.notes}
     return Dataset(**plain | found), feed.readout

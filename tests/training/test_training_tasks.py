@@ -152,6 +152,18 @@ def test_a_regression_is_scored_chosen_and_converted_as_one():
     assert neurosar.report(run).metrics["r2"] == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
+def test_a_model_without_neurons_learns_a_regression_and_converts():
+    torch.manual_seed(0)
+    x = torch.randn(60, 5)
+    model = torch.nn.Sequential(torch.nn.Linear(5, 16), torch.nn.ReLU(), torch.nn.Linear(16, 1))
+    neurosar.train((x, x.sum(1)), "m.pt", model=model, epochs=10, learning_rate=0.05)
+    network = neurosar.convert(model, checkpoint="m.pt", target="float")
+    found = neurosar.report(neurosar.simulate(network, x, labels=x.sum(1))).metrics["r2"]
+    assert found == pytest.approx(r2_score(x.sum(1), model(x).detach()), abs=1e-4)
+    assert found > 0.8
+
+
 def test_a_map_for_each_step_is_scored_by_its_iou():
     samples, _ = sequences()
     maps = [x[:, :4].reshape(-1, 2, 2).astype(int) for x in samples]

@@ -63,7 +63,8 @@ def import_model(
     if checkpoint is None and checkpoint_key is not None:
         raise NeurosarError("checkpoint_key (--key) goes with a checkpoint.")
     described = None if checkpoint is None else description_of(checkpoint)
-    trained_shape = image_shape(described.input_shape) if described else None
+    is_flat = described and input_shape and len(described.input_shape) < 3  # an MLP for a chip
+    trained_shape = image_shape(described.input_shape) if described and not is_flat else None
     shape = input_shape or trained_shape or data_shape
     listed = zoo.look_up(model) if isinstance(model, str) and ":" not in _bare(model) else None
     if pretrained and (not listed or checkpoint is not None):
