@@ -1,6 +1,7 @@
 """Doing one step, in whichever process it was sent to."""
 
 import traceback
+import warnings
 from contextlib import redirect_stdout
 from pathlib import Path
 from threading import Lock
@@ -9,9 +10,10 @@ from filelock import FileLock
 from threadpoolctl import threadpool_limits
 
 from neurosar.errors import NeurosarError
-from neurosar.findings import notes_to_store
+from neurosar.findings import NeurosarWarning, notes_to_store
 from neurosar.runs.provenance import file_hash
 from neurosar.support.files import stamp, write_text
+from neurosar.sweeps.held import Held
 from neurosar.sweeps.model_imports import afresh
 from neurosar.sweeps.steps import Source, Step
 from neurosar.sweeps.store import LOG, Record, Store, has_product
@@ -56,7 +58,9 @@ def _perform(step: Step, store: Store) -> None:
             redirect_stdout(log),
             threadpool_limits(step.threads, "blas"),
             afresh(name for source in step.sources for name in source.modules),
+            warnings.catch_warnings(),
         ):
+            warnings.simplefilter("ignore", NeurosarWarning)  # the sweep gives its own
             outcome = step.work(product, **arguments)
         _require_unchanged(step, product)
         Record(
@@ -71,7 +75,7 @@ def _as_passed(value: object, store: Store) -> object:
     """A step's function gets the user's files, and other steps' products, by their paths."""
     if isinstance(value, Step):
         return str(store.product(value))
-    return value.given if isinstance(value, Source) else value
+    return value.given if isinstance(value, Source | Held) else value
 
 
 def _require_unchanged(step: Step, written: Path | None = None) -> None:
