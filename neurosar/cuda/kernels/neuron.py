@@ -79,7 +79,7 @@ def _loaded(
         found = tl.zeros((1, 1), table.dtype.element_ty)
     elif COUNT == 1:
         found = tl.load(table)
-    elif COUNT == TILE.stored:
+    elif TILE.stored == COUNT:
         found = tl.load(table + channel[None, :], is_stored, 0)
     else:
         at = pixel[:, None] * TILE.stored + channel[None, :]

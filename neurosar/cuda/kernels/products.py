@@ -63,15 +63,12 @@ def _product(
     FORM: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tensor:
-    """The windows of `x` times one plane of weights. Of whole values it takes `x >> digit & mask`."""
+    """The windows of `x` times one plane of weights. Whole values give `x >> digit & mask`."""
     DEPTH: tl.constexpr = FORM.depth
     image, pixel, channel, is_row = where
     top = (pixel // FORM.width * FORM.down.stride - FORM.down.padding)[:, None]
     left = (pixel % FORM.width * FORM.along.stride - FORM.along.padding)[:, None]
-    if FORM.is_spiking or FORM.is_integer:
-        sums = blank(tl.int32, TILE)
-    else:
-        sums = blank(tl.float32, TILE)
+    sums = blank(tl.int32 if FORM.is_spiking or FORM.is_integer else tl.float32, TILE)
     for start in range(0, FORM.terms, DEPTH):
         term = tl.multiple_of(start, DEPTH) + tl.arange(0, DEPTH)
         # In the first two cases a block has one tap, so each row is one vector load.
