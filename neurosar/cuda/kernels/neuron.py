@@ -132,7 +132,7 @@ def step(
         u = _shifted(arriving, MODEL)
     else:
         u = _decayed(u, alpha, MODEL) + _shifted(arriving, MODEL)
-    overflowed = tl.zeros(v.shape, tl.int1)
+    overflowed = tl.full(v.shape, 0, tl.int1)
     if MODEL.may_wrap:
         turn = tl.where(u > _LIMIT, -2 * _LIMIT, tl.where(u <= -_LIMIT, 2 * _LIMIT, 0))
         overflowed = (turn != 0) | (arriving << _SHIFT >> _SHIFT != arriving)

@@ -248,7 +248,7 @@ class Product:
         self.dtype = torch.int32 if is_integer else torch.float32
         _, outputs, terms = planes.shape
         deepest = min(128 if inflow.is_spiking else 32, _BLOCK_BYTES // self.tile.columns)
-        is_long = terms == channels > 256 and channels % 16 == 0
+        is_long = terms == channels > 64
         depths = (d for d in (128, 64) if d <= deepest and (is_long or channels % d == 0))
         depth = next(depths, 32)
         spare = self.tile.across * self.tile.columns - outputs

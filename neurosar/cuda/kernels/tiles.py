@@ -64,4 +64,4 @@ def blank(TYPE: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
     """A tile of zeros. Triton 3.6 takes no bare attributes as a shape."""
     ROWS: tl.constexpr = TILE.rows
     COLUMNS: tl.constexpr = TILE.columns
-    return tl.zeros((ROWS, COLUMNS), TYPE)
+    return tl.full((ROWS, COLUMNS), 0, TYPE)
