@@ -88,6 +88,8 @@ def pytest_runtest_setup(item):
             pytest.skip(f"{name} is not installed; CONTRIBUTING.md says how to add it")
     if item.get_closest_marker("baselines") and not all(map(importlib.util.find_spec, BASELINES)):
         pytest.skip("The extra 'baselines' is not installed")
+    if "cuda" in item.nodeid:
+        importlib.import_module("quick_interpreter")
 
 
 @pytest.hookimpl(hookwrapper=True)
