@@ -12,7 +12,7 @@ import torch
 from neurosar.cuda.arrays import DeviceArray
 from neurosar.cuda.batch import Job
 from neurosar.cuda.checking import require_close, require_same
-from neurosar.cuda.device import chosen_device, free_bytes, working_on
+from neurosar.cuda.device import chosen_device, fetching, free_bytes, working_on
 from neurosar.cuda.feeding import Fed, on_device, on_host
 from neurosar.cuda.hashing import DeviceHash, Digested
 from neurosar.cuda.plan import counting_for, plan_for
@@ -31,10 +31,10 @@ from neurosar.runs.collecting import by_step, from_steps
 from neurosar.runs.raster import RASTER_STEPS
 from neurosar.runs.results import Results
 
-_BATCH_BYTES = 8 << 30
-"""A batch takes half of the free memory, up to this. A larger one is no quicker."""
-_RESULT_BYTES = 256 << 20
-"""A batch's results wait in pinned memory, which the system cannot page out."""
+_BATCH_BYTES = 24 << 30
+"""A batch takes half of the free memory, up to this. It then hides the time of the launches."""
+_PINNED_BYTES = 256 << 20
+"""A batch's input and results wait in pinned memory, which the system cannot page out."""
 _DEVICE = ""
 """No node has this name, under which a past keeps the device that holds it."""
 _CHECKED_STEPS = 32
@@ -55,7 +55,7 @@ def run_cuda(
     held = [x.tensor.device for x in first if isinstance(x, DeviceArray)]
     device = chosen_device(held[0] if held else None)
     job = _job(network, device, record, traffic, states, is_counted)
-    size, slots = _room(job, feed.steps)
+    size, slots = _room(job, feed.steps, is_held=bool(held))
     if slots < feed.steps and engine.plan_for(network, traffic).can_be_cut:
         for index, batch in enumerate(feed.read(1)):
             inputs = feed.encode(on_host(batch), feed.start + index)
@@ -94,7 +94,7 @@ def _job(
     return Job(plan, counting, traffic if is_counted else None, record, states)
 
 
-def _room(job: Job, steps: int) -> tuple[int, int]:
+def _room(job: Job, steps: int, is_held: bool = False) -> tuple[int, int]:
     """The samples of so many steps that make a batch, and the slots that the device can hold."""
     plan, counted = job.plan, job.counting.slot_bytes if job.counting else 0
     slot, sample = plan.bytes_taken(job.needed, job.record)
@@ -104,8 +104,9 @@ def _room(job: Job, steps: int) -> tuple[int, int]:
     kept = 8 * job.counting.tallies if job.counting else 0
     kept += sum(12 * plan.nodes[name].size for name in {plan.output, *job.record})
     kept += job.traffic.matrix.shape[0] * job.traffic.dtype.itemsize if job.traffic else 0
+    kept += 0 if is_held else sum(4 * node.size for node in plan.inputs)
     fitting = free // (steps * (slot + counted) + sample)
-    return max(1, min(fitting, slots // steps, _RESULT_BYTES // (kept * steps))), max(1, slots)
+    return max(1, min(fitting, slots // steps, _PINNED_BYTES // (kept * steps))), max(1, slots)
 
 
 class _Pass:
@@ -129,7 +130,7 @@ class _Pass:
                     data = hashed[index].reshape(-1).view(torch.uint8)
                     tensors["hashed", index] = each.summed(data, is_last)
                 held = hashed if self.hashes else []
-                fetch = partial(self._fetched, job.fetching(tensors), batch, first, held, is_last)
+                fetch = partial(self._fetched, fetching(tensors, device), batch, first, held, is_last)
         if tensors is not None:
             del tensors, hashed
             yield fetch
@@ -213,7 +214,7 @@ def _at_once(network: Network, job: Job, inputs: Batch, steps: int, past: Past |
             Fed.of(node, on_device(given, plan.device), steps, plan.integer)
             for node, given in zip(plan.inputs, inputs, strict=True)
         ]
-        found = job.fetching(job.queued(fed, steps, with_raster, past))()
+        found = fetching(job.queued(fed, steps, with_raster, past), plan.device)()
     if not found["is valid"]:
         _refuse(network, inputs)
     if past:

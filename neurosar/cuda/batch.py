@@ -1,6 +1,6 @@
 """One batch from its input to its `Results`: all work is queued first, and fetched later."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from neurosar.cuda.counting import Counting
-from neurosar.cuda.device import fetching
 from neurosar.cuda.execute import Execution
 from neurosar.cuda.feeding import Fed
 from neurosar.cuda.plan import Plan
@@ -72,9 +71,6 @@ class Job:
                 narrow = _BY_WIDTH[self.traffic.dtype.itemsize]
                 found["cores"] = counts[counting.tallies :].to(narrow)
         return found
-
-    def fetching(self, tensors: dict[Any, Tensor]) -> Callable[[], dict[Any, np.ndarray]]:
-        return fetching(tensors, self.plan.device)
 
     def results(self, found: dict[Any, np.ndarray], steps: int, inputs: list[Any]) -> Results:
         plan, samples = self.plan, found["overflows"].shape[1]

@@ -77,7 +77,11 @@ def sent(array: np.ndarray, device: torch.device) -> Tensor:
     dtype = TORCH_TYPES.get(plain, torch.float64 if plain.kind == "f" else torch.int64)
     is_gpu = device.type == "cuda"
     staged = torch.empty(array.shape, dtype=dtype, device="cpu", pin_memory=is_gpu)
-    staged.numpy()[...] = array
+    is_plain = array.dtype in TORCH_TYPES and array.flags.behaved
+    if is_plain and all(stride >= 0 and not stride % array.itemsize for stride in array.strides):
+        staged.copy_(torch.from_numpy(array))  # on all of torch's threads
+    else:
+        staged.numpy()[...] = array
     if not is_gpu:
         return staged.to(device)
     work, copies = torch.cuda.current_stream(device), _stream(device, "in")

@@ -1,6 +1,6 @@
 """Bringing input to the device, and checking and encoding it there."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -31,7 +31,7 @@ def left_on_device(given: Any) -> Any:
         return DeviceArray(given.detach()) if given.dtype in NUMPY_TYPES else given
     if type(given) is tuple:
         return tuple(map(left_on_device, given))
-    if isinstance(given, Mapping):
+    if isinstance(given, dict):
         return {key: left_on_device(each) for key, each in given.items()}
     if type(given) is Dataset and given.lengths is None:
         return replace(

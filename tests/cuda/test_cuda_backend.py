@@ -11,7 +11,7 @@ import torch
 from adaptive_neurons import AdaptiveLeaky
 from chips import on, tiny_chip, with_idle_neurons
 from devices import SPIKES, decline_kernels, held, with_a_head
-from host_networks import behind, converted, dense, lif, network_of
+from host_networks import behind, converted, dense, function, lif, network_of
 from integer_networks import chain, graded, random_input, recurrent, siamese
 from numpy.testing import assert_allclose, assert_array_equal
 from same_runs import KINDS, as_sparse, assert_same_runs
@@ -19,7 +19,7 @@ from torch import nn
 from xxhash import xxh3_128
 
 import neurosar
-from neurosar.cuda import backend, counting
+from neurosar.cuda import backend, counting, feeding
 from neurosar.cuda.arrays import DeviceArray
 from neurosar.cuda.batch import Job
 from neurosar.cuda.device import chosen_device
@@ -89,6 +89,30 @@ def test_tensors_on_the_device_are_checked_counted_and_hashed_there(family, monk
     assert_as_the_engine(network, inputs[:, :2], held(inputs), limit=2)
 
 
+def test_a_front_on_the_host_takes_a_tensor_from_the_device(monkeypatch):
+    values = replace(SPIKES, spiking=False)
+    bent = function("bent", [values], "y tanh a")
+    first = dense("fc", bent, 9, gain=3)
+    network = converted(network_of(values, bent, first, lif("cells", first)), spikes(8, 4))
+    assert network.front
+    monkeypatch.setattr(feeding, "left_on_device", held)
+    assert_as_the_engine(network, torch.tensor(spikes(8, 3)))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda x: held(x.astype(bool)),
+        lambda x: {"input": held(x.astype(np.float16))},
+        lambda x: neurosar.Dataset(sequences=held(x.swapaxes(0, 1))),
+        lambda x: x.astype(">u2"),
+        lambda x: x[..., ::-1].copy()[..., ::-1],
+    ],
+)
+def test_input_in_other_forms(form):
+    assert_as_the_engine(small(), spikes(8, 3), form(spikes(8, 3)))
+
+
 def test_biases_that_the_host_writes_are_counted_from_the_device():
     values = replace(SPIKES, spiking=False)
     gained = behind(n.Scale, "gained", values, gain=np.float32(1))
@@ -142,7 +166,7 @@ def test_the_hosts_nodes_whole_and_in_stretches(target, operation, monkeypatch):
     inputs = spikes(6, 3)
     network = converted(with_a_head(6, operation), inputs, target)
     assert_as_the_engine(network, inputs)
-    monkeypatch.setattr(backend, "_room", lambda *_: (4, 4))
+    monkeypatch.setattr(backend, "_room", lambda *_, **__: (4, 4))
     assert_as_the_engine(network, inputs)
 
 
