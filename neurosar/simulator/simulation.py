@@ -132,9 +132,10 @@ def simulate(
     macs = multiply_accumulates(network.original or network)
     if any(isinstance(node, Noise) for node in network.nodes):  # no back end draws it
         network = with_front(network)
+    accepted = backend.accepted(inputs)
     feed = make_feed(
         network,
-        backend.accepted(inputs),
+        inputs if network.front else accepted,  # a front runs on the host
         labels=labels,
         readout=readout,
         steps=steps,
