@@ -1,6 +1,8 @@
 """`to_lava` and netx files in a graph of the user's own. Each runs in a fresh Python."""
 
+import numpy as np
 import pytest
+import stock_models
 from integer_networks import chain, graded
 from lava_networks import assert_equals_engine, run_python
 from manual import python_of
@@ -27,7 +29,13 @@ def run(process, data, run_config):
 """
 
 
-def test_to_lava_equals_the_engine_after_a_data_loader_has_run():
+def stored(network, inputs, folder):
+    network.save(folder / "net.h5")
+    np.savez(folder / "run.npz", inputs=inputs, output=neurosar.simulate(network, inputs).output)
+
+
+def test_to_lava_equals_the_engine_after_a_data_loader_has_run(tmp_path):
+    stored(stock_models.converted("conv", "recurrent"), stock_models.images(6), tmp_path)
     run_python(
         BY_HAND
         + """
@@ -40,21 +48,25 @@ for network in (nets.siamese(0), nets.residual(1, stock=False), nets.recurrent(0
     assert output.any()
     np.testing.assert_array_equal(output, neurosar.simulate(network, spikes).output)
 
-import stock_models
+import sys
 from lava.magma.compiler.compiler_graphs import find_processes
 
-network, images = stock_models.converted("conv", "recurrent"), stock_models.images(6)
+network, known = neurosar.load(f"{sys.argv[1]}/net.h5"), np.load(f"{sys.argv[1]}/run.npz")
 process = neurosar.to_lava(network)
 found = {type(each) for each in find_processes(process)} - {type(process)}
 assert len(found) > 3 and all(each.__module__.startswith("lava.proc.") for each in found), found
 assert {each.proc_params["reset_interval"] for each in process.neurons.values()} == {32}
-output = process.unpack(run(process, process.pack(images), process.run_config))
-np.testing.assert_array_equal(output, neurosar.simulate(network, images).output)
-"""
+output = process.unpack(run(process, process.pack(known["inputs"]), process.run_config))
+np.testing.assert_array_equal(output, known["output"])
+""",
+        tmp_path,
     )
 
 
 def test_an_exported_file_runs_in_plain_netx(tmp_path):
+    spikes = stock_models.spike_trains(2)
+    model = stock_models.model_of("recurrent")
+    stored(neurosar.convert(model, spikes, stock="netx", mapping="none"), spikes, tmp_path)
     run_python(
         BY_HAND
         + """
@@ -72,18 +84,16 @@ recorded = run(process, in_a_row.T, Loihi2SimCfg(select_tag="fixed_pt"))
 output = recorded.T[len(process) :].reshape(2, 6, -1).swapaxes(0, 1)
 np.testing.assert_array_equal(output, neurosar.simulate(network, spikes).output)
 
-import stock_models
-
-spikes = stock_models.spike_trains(2)
-network = neurosar.convert(stock_models.model_of("recurrent"), spikes, stock="netx")
-write_netx(network, sys.argv[1])
+known = np.load(f"{sys.argv[2]}/run.npz")
+write_netx(neurosar.load(f"{sys.argv[2]}/net.h5"), sys.argv[1])
 process = netx.hdf5.Network(sys.argv[1], reset_interval=32, reset_offset=1)
-given = np.pad(spikes[:, 0].flatten(1).numpy(), ((0, 2), (0, 1)), constant_values=1)
+given = np.pad(known["inputs"][:, 0].reshape(25, -1), ((0, 2), (0, 1)), constant_values=1)
 output = run(process, given.T, Loihi2SimCfg(select_tag="fixed_pt")).T[2:]
 assert output.any()
-np.testing.assert_array_equal(output, neurosar.simulate(network, spikes).output[:, 0])
+np.testing.assert_array_equal(output, known["output"][:, 0])
 """,
         tmp_path / "net.net",
+        tmp_path,
     )
 
 
