@@ -67,7 +67,7 @@ def free_bytes(device: torch.device) -> int:
 
 
 @cache
-def _stream(device: torch.device, direction: str) -> Any:
+def _stream(device: torch.device, direction: str) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 

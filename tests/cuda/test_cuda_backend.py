@@ -95,8 +95,8 @@ def test_a_front_on_the_host_takes_a_tensor_from_the_device(monkeypatch):
     first = dense("fc", bent, 9, gain=3)
     network = converted(network_of(values, bent, first, lif("cells", first)), spikes(8, 4))
     assert network.front
-    monkeypatch.setattr(feeding, "left_on_device", held)
-    assert_as_the_engine(network, torch.tensor(spikes(8, 3)))
+    monkeypatch.setattr(feeding, "left_on_device", lambda x: x if x is None else held(x))
+    assert_as_the_engine(network, spikes(8, 3))
 
 
 @pytest.mark.parametrize(
