@@ -83,6 +83,8 @@ def pytest_runtest_setup(item):
         pytest.skip("This Python does not have Lava itself")
     if item.get_closest_marker("lava") and not has_lava():
         pytest.skip(f"Lava's environment is not there; run {SETUP}")
+    if "cuda" in item.nodeid and importlib.util.find_spec("triton") is None:
+        pytest.skip("Triton is not installed")
     for name in FRAMEWORKS:
         if item.get_closest_marker(name) and importlib.util.find_spec(name) is None:
             pytest.skip(f"{name} is not installed; CONTRIBUTING.md says how to add it")
