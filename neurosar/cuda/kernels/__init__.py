@@ -9,5 +9,6 @@ from neurosar.cuda.kernels.counts import combine, tally
 from neurosar.cuda.kernels.draws import poisson
 from neurosar.cuda.kernels.layers import layer
 from neurosar.cuda.kernels.pools import pool
+from neurosar.cuda.kernels.products import synapses
 
-__all__ = ["combine", "layer", "poisson", "pool", "tally"]
+__all__ = ["combine", "layer", "poisson", "pool", "synapses", "tally"]

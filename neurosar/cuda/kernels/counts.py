@@ -23,7 +23,7 @@ _TERMS = tl.constexpr(8)
 """`combine` cuts the rows of its matrix into pieces of so many terms."""
 
 
-@triton.jit(do_not_specialize=["slots"])
+@triton.jit(do_not_specialize=["slots", "run_count", "width"])
 def tally_blocks(
     flags: tl.tensor,
     runs: tl.tensor,
@@ -32,23 +32,23 @@ def tally_blocks(
     classes: tl.tensor,
     totals: tl.tensor,
     slots: tl.tensor,
-    RUNS: tl.constexpr,
-    ROW: tl.constexpr,
-    WIDTH: tl.constexpr,
+    run_count: tl.tensor,
+    row: tl.tensor,
+    width: tl.tensor,
 ) -> None:
     """A run is its first block, its stop, the first of its `classes`, and its weights' shift."""
-    run = runs + tl.program_id(0) % RUNS * 4
-    first = (tl.program_id(0) // RUNS).to(tl.int64) * _SLOTS
+    run = runs + tl.program_id(0) % run_count * 4
+    first = (tl.program_id(0) // run_count).to(tl.int64) * _SLOTS
     slot, place, member = tl.arange(0, _SLOTS), tl.arange(0, _PLACES), tl.arange(0, _CLASSES)
     is_slot = (first + slot < slots)[:, None]
     sums = tl.zeros((_SLOTS, _CLASSES), tl.int32)
     for block in range(tl.load(run), tl.load(run + 1)):
         at = (tl.load(starts + block) * _PLACES + place)[None, :]
-        seen = tl.load(flags + first * ROW + (slot[:, None] * ROW + at), is_slot & (at < ROW), 0)
+        seen = tl.load(flags + first * row + (slot[:, None] * row + at), is_slot & (at < row), 0)
         weights = tl.load(blocks + (block * _CLASSES + member[None, :]) * _PLACES + place[:, None])
         sums = tl.dot(seen, weights, sums, out_dtype=tl.int32)
     number = tl.load(classes + tl.load(run + 2) + member)[None, :]
-    target = totals + (first + slot)[:, None] * WIDTH + number
+    target = totals + (first + slot)[:, None] * width + number
     tl.atomic_add(target, sums << tl.load(run + 3), is_slot & (sums != 0), sem="relaxed")
 
 
@@ -95,7 +95,7 @@ def tally(matrix: csr_array, device: torch.device) -> Callable[[Tensor], Tensor]
     return tallied
 
 
-@triton.jit(do_not_specialize=["slots"])
+@triton.jit(do_not_specialize=["slots", "groups"])
 def combine_pieces(
     totals: tl.tensor,
     classes: tl.tensor,
@@ -103,11 +103,11 @@ def combine_pieces(
     counters: tl.tensor,
     counts: tl.tensor,
     slots: tl.tensor,
-    GROUPS: tl.constexpr,
+    groups: tl.tensor,
 ) -> None:
     """Slots are the last axis of `totals` and `counts`, so neighbouring threads read together."""
-    piece = (tl.program_id(0) % GROUPS * _PIECES + tl.arange(0, _PIECES))[:, None]
-    slot = (tl.program_id(0) // GROUPS * _SLOTS + tl.arange(0, _SLOTS))[None, :]
+    piece = (tl.program_id(0) % groups * _PIECES + tl.arange(0, _PIECES))[:, None]
+    slot = (tl.program_id(0) // groups * _SLOTS + tl.arange(0, _SLOTS))[None, :]
     sums = tl.zeros((_PIECES, _SLOTS), tl.int64)
     for term in range(_TERMS):
         factor = tl.load(factors + piece * _TERMS + term)

@@ -142,7 +142,8 @@ class _Layer:
         self.others = [Product(each, layout, None, device) for each in ahead if each is not fused]
 
     def __call__(self, call: Call) -> Fired:
-        steps, samples, state, fused = call.steps, call.samples, call.state or {}, self.fused
+        steps, samples = int(call.steps), int(call.samples)  # Triton takes no NumPy numbers
+        state, fused = call.state or {}, self.fused
 
         def room(is_wanted: bool, *first: int, dtype: torch.dtype | None = None) -> Tensor | None:
             shape = *first, samples, *self.layout.sides

@@ -65,7 +65,7 @@ def model_of(node: LIF, arriving: np.ndarray | None, device: torch.device) -> tu
             not bound.max() < nodes.LARGEST_THRESHOLD for bound in node.bounds(arriving, taken)
         )
     alpha, beta, threshold, bias, current_bias = found
-    kind = node.reset, bool(node.reset_delay), node.is_integer, may_wrap, may_wrap or may_clip
+    kind = str(node.reset), bool(node.reset_delay), node.is_integer, may_wrap, may_wrap or may_clip
     model = Model(alpha, beta, threshold, bias, current_bias, *kind)
     return model, torch.tensor(np.concatenate(table), device=device)
 

@@ -66,7 +66,8 @@ def pool(node: Pool, source: Layout, device: torch.device) -> Callable[[Tensor],
     if not (node.operation == "max" and is_on_map and is_same and tile.reaches(2 * source.row)):
         return None
     taps = (each.shape[1] for each in windows)
-    form = _Form(source.height, source.width, source.stored // size, layout.width, *taps)
+    sides = source.height, source.width, source.stored // size, layout.width
+    form = _Form(*map(int, (*sides, *taps)))
     rows, columns = (torch.tensor(each.astype(np.int32).ravel(), device=device) for each in windows)
 
     def pooled(spikes: Tensor) -> Tensor:

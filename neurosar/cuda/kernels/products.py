@@ -1,5 +1,6 @@
 """Weighted sums as matrix products. A dense layer is a convolution of one pixel."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -228,8 +229,8 @@ def matrix_of(inflow: Inflow, layer: Layout, is_integer: bool) -> Matrix | None:
 
 def tile_of(layer: Layout, is_light: bool) -> Tile:
     """A thread has registers for two numbers of each element of a light tile, or else four."""
-    columns = next((c for c in (128 if is_light else 64, 64) if layer.stored % c == 0), 32)
-    rows = min(128, (8192 if is_light else 4096) // columns)
+    columns = 32 if layer.stored % 64 else 64
+    rows = 128 if is_light or columns == 32 else 64
     return Tile.of(layer.height * layer.width, layer.stored, rows, columns)
 
 
@@ -280,3 +281,10 @@ class Product:
         given = source.contiguous(), self.weights, self.units, extremes
         weigh[self.tile.grid(slots)](*given, out, slots, self.form, self.tile)
         return out
+
+
+def synapses(inflow: Inflow, device: torch.device) -> Callable[[Tensor], Tensor] | None:
+    """The stored sums of synapses that `matrix_of` takes, from what a `Call` holds as a source."""
+    layout = Layout.of(inflow.synapses.shape)
+    matrix = matrix_of(inflow, layout, inflow.synapses.weight.dtype.kind != "f")
+    return Product(matrix, layout, None, device) if matrix else None
