@@ -52,7 +52,7 @@ def _changes(network: Network, layer: LIF) -> Iterator[tuple[str, dict[str, Any]
     readers = [node for node in network.nodes if layer.name in node.sources]
     is_only_read = layer.name != network.output and all(isinstance(x, n.Membrane) for x in readers)
     if layer.reset == "none" and is_only_read:
-        yield "no spikes", {"threshold": np.array(np.inf, np.float32)}
+        yield "no spikes", {"threshold": np.array(np.inf, np.float32), "reset_delay": False}
     else:
         yield "a reset to zero at once", {"reset": "zero", "reset_delay": False}
         each = np.broadcast_to(layer.threshold, layer.shape).reshape(layer.shape[0], -1)

@@ -11,6 +11,7 @@ from chips import edited
 from manual import run_python_of
 from numpy.testing import assert_allclose, assert_array_equal
 from stock_models import BRANCHES, images, model_of
+from task_models import SPIKES, Decoder
 from torch import nn
 
 import neurosar
@@ -109,7 +110,7 @@ def leaky():
     return dense(snn.Leaky(torch.linspace(0.6, 0.9, 24)), snn.Leaky(0.95, threshold=2))
 
 
-FEW_AXONS = edited("loihi1", cores__input_axons=300, cores__pixel_axon=0)
+FEW_AXONS = edited("loihi1", cores__input_axons=46, cores__pixel_axon=0)
 CASES = {
     "max-pool behind": (pooled, "loihi2", {}),
     "reset to zero": (second_order, "loihi2", {"stock": True}),
@@ -133,7 +134,7 @@ def test_a_repair_comes_nearer_to_the_model(words, monkeypatch, tmp_path):
     assert error_of(network, model) < 0.9 * error_of(before, model)
     assert re.search(f"{words}.*42 held-out samples.*spikes a sample", finding(network))
     assert "left unfitted" in finding(before)
-    run = neurosar.simulate(network, UNSEEN)
+    run = neurosar.simulate(network, UNSEEN, labels=np.arange(len(UNSEEN)) % 4)
     assert finding(network) in neurosar.report(run).findings
     assert_array_equal(run.original_scores, model(UNSEEN).sum(0).detach())
     if "weight_bits" in options:
@@ -145,9 +146,9 @@ def test_a_repair_comes_nearer_to_the_model(words, monkeypatch, tmp_path):
 def test_it_is_repeatable_keeps_zeros_and_leaves_the_caller_alone():
     model, seen = leaky(), []
     model.layers[1].weight.data[:, ::2] = 0
-    first = repaired(model, "loihi2", weight_bits=3, progress=lambda *done: seen.append(done))
+    first = repaired(model, "loihi2", weight_bits=2, progress=lambda *done: seen.append(done))
     with torch.inference_mode():
-        second = repaired(model, "loihi2", weight_bits=3)
+        second = repaired(model, "loihi2", weight_bits=2)
     assert seen == [(done + 1, 50) for done in range(50)]
     assert "were fitted" in finding(first)
     assert_array_equal(*(neurosar.simulate(each, UNSEEN).output for each in (first, second)))
@@ -215,3 +216,18 @@ def test_the_manuals_example_and_the_command_on_a_nir_file(tmp_path, capsys):
     words = [str(tmp_path / each) if "." in each else each for each in words.split()]
     app(["convert", *words, "--weight-bits", "2", "--repair"], standalone_mode=False)
     assert "weights were fitted" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("head", "readout", "lengths"),
+    [("last", None, [12, 20] * 30), ("volts", "regression", [3000, 2500])],
+)
+def test_other_tasks_and_samples_of_any_length(head, readout, lengths, monkeypatch):
+    monkeypatch.setattr(effort, "MOST_UPDATES", 6)
+    rng = np.random.default_rng(0)
+    data = [(rng.random((steps, 8)) < 0.5 * rng.random(8)).astype(np.float32) for steps in lengths]
+    network = neurosar.convert(
+        Decoder(head), SPIKES, "loihi1", data=data, readout=readout, repair=True
+    )
+    assert re.search(r"no spikes for out.* \d+ held-out samples", finding(network))

@@ -13,7 +13,8 @@ from neurosar.network.graph import Network
 FEWEST_SAMPLES = 16
 REPAIR_SAMPLES = 8192
 _MOST_VALUES = 1 << 28
-_MOST_APART = 500
+_APART, _UPDATES_APART = (32, 500), 1 << 28
+"""Limits on the samples of each part that is set apart, and on their updates of neurons."""
 _WINDOW_STEPS = 200
 _SPLICED, _MOVED = 0.4, 0.6
 """The shares of the fitted samples that are spliced with another, and of maps that are moved."""
@@ -78,7 +79,9 @@ def read_samples(network: Network, data: Feed) -> tuple[Lessons, list[np.ndarray
         )
     order = np.random.default_rng(0).permutation(feed.samples)
     order, gap = (np.arange(feed.samples)[::-1], 1) if is_cut else (order, 0)  # windows overlap
-    held_out, choosing = (int(np.clip(feed.samples // x, 3, _MOST_APART)) for x in (7, 12))
+    updates = feed.steps * sum(node.size for node in network.populations)
+    most = int(np.clip(_UPDATES_APART // updates, *_APART))
+    held_out, choosing = (int(np.clip(feed.samples // x, 3, most)) for x in (7, 12))
     apart = held_out + gap + choosing
     parts = order[apart + gap :], order[held_out + gap : apart], order[:held_out]
     return Lessons(arrays_of(feed), feed.steps, feed.origin), [np.sort(part) for part in parts]

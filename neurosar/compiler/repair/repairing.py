@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -17,7 +18,7 @@ from neurosar.compiler.repair.lessons import read_samples
 from neurosar.compiler.repair.scoring import Score, findings_of, spikes_of
 from neurosar.data.feed import Feed
 from neurosar.data.front import through_front
-from neurosar.errors import NeurosarError, some_names
+from neurosar.errors import DoesNotFitError, NeurosarError, UnsupportedError, some_names
 from neurosar.network.graph import Network
 from neurosar.network.lif import LIF
 from neurosar.passes.fold import fold
@@ -25,6 +26,9 @@ from neurosar.passes.front_end import with_front
 from neurosar.passes.quantise import Quantised
 
 _log = logging.getLogger(__name__)
+
+_UNSUITED = DoesNotFitError, UnsupportedError
+"""A fit whose weights the target refuses is passed over, as the unfitted ones suit it."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +51,11 @@ def repaired(
     wanted, unseen = (
         Behaviour.of(original, through_front(original, given.feed(x))) for x in (choosing, held_out)
     )
-    if wanted.is_constant or unseen.is_constant:
+    if unseen.is_constant:
         raise NeurosarError(
-            f"The model's output is silent or the same on all samples of {given.origin}, so a "
-            "repair has nothing to fit. Give data that it responds to, and check the weights, the "
-            "number of steps and the scale of the input."
+            f"The model's output is silent or the same on {len(held_out)} samples of "
+            f"{given.origin}, so a repair has nothing to fit. Give data that it responds to, and "
+            "check the weights, the number of steps and the scale of the input."
         )
 
     def rounded(network: Network) -> tuple[_Candidate, list[str]]:
@@ -79,13 +83,15 @@ def repaired(
     best, least = unfitted, score(unfitted, choosing, wanted).error
     if in_floats:
         are_own = not job.hardware or bool(job.hardware.features.per_layer_parameters.value)
-        found = rounded(fit(changed, changed, original, feeds, in_floats, advance, are_own))[0]
-        if (error := score(found, choosing, wanted).error) < least:
-            best, least = found, error
-    if job.hardware and least:
+        network = fit(changed, changed, original, feeds, in_floats, advance, are_own)
+        with suppress(*_UNSUITED):
+            if (error := score(found := rounded(network)[0], choosing, wanted).error) < least:
+                best, least = found, error
+    if job.hardware:
         network = fit(best.rounded, best.fine, original, feeds, total - in_floats, advance)
-        if score(found := replace(best, rounded=network), choosing, wanted).error < least:
-            best = found
+        with suppress(*_UNSUITED):
+            if score(found := replace(best, rounded=network), choosing, wanted).error < least:
+                best = found
 
     before, now = (score(each, held_out, unseen) for each in (unfitted, best))
     if now.error >= before.error:

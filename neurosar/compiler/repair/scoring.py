@@ -55,10 +55,11 @@ def findings_of(
         f"without the fit and {spikes:,.0f} in the model, and the energy follows them."
     )
     found = [Finding("repaired", text if changes else text.replace("Its", "The network's", 1))]
-    if after.kept is not None and after.kept < 1 - LARGE_CHANGE:
+    changes_answers = after.kept is not None and after.kept < 1 - LARGE_CHANGE
+    if changes_answers or after.change > LARGE_CHANGE:
         text = (
             f"Even with the repair the result changes: {after.words}. Check it on your task, and "
             "if need be give more data, use more bits or train for the chip."
         )
-        found.append(Finding("precision", text))
+        found.append(Finding("precision" if changes_answers else "output-error", text))
     return found
