@@ -144,15 +144,15 @@ def test_a_repair_comes_nearer_to_the_model(words, monkeypatch, tmp_path):
 
 @pytest.mark.slow
 def test_it_is_repeatable_keeps_zeros_and_leaves_the_caller_alone():
-    model, seen = leaky(), []
-    model.layers[1].weight.data[:, ::2] = 0
-    first = repaired(model, "loihi2", weight_bits=2, progress=lambda *done: seen.append(done))
+    model, seen = pooled(), []
+    model.layers[3].weight.data[:, 0] = 0
+    first = repaired(model, "loihi2", weight_bits=4, progress=lambda *done: seen.append(done))
     with torch.inference_mode():
-        second = repaired(model, "loihi2", weight_bits=2)
+        second = repaired(model, "loihi2", weight_bits=4)
     assert seen == [(done + 1, 50) for done in range(50)]
     assert "were fitted" in finding(first)
     assert_array_equal(*(neurosar.simulate(each, UNSEEN).output for each in (first, second)))
-    assert not first["layers.2/synapses"].weight[:, ::2].any()
+    assert not first["layers.5/synapses"].weight[:, 0].any()
 
 
 def test_a_fit_that_does_harm_is_dropped(monkeypatch):

@@ -14,11 +14,16 @@ from neurosar.network.windows import on_map, pool_as_conv
 
 DIFFERENTIABLE = n.Synapses, n.Route, n.Scale, n.Combine, n.Pool
 
-_COMBINING = {"add": torch.add, "max": torch.maximum, "min": torch.minimum, "mul": torch.mul}
+_COMBINING: dict[str, Any] = {
+    "add": torch.add,
+    "max": torch.maximum,
+    "min": torch.minimum,
+    "mul": torch.mul,
+}
 _SHARPNESS = 3.0
 
 
-def as_tensor(array: np.ndarray) -> Tensor:
+def as_tensor(array: np.ndarray | float) -> Tensor:
     return torch.from_numpy(np.array(array, np.float32))
 
 

@@ -85,8 +85,8 @@ class Tuning:
                     knobs[field] = _Knob(as_tensor(keep), as_tensor(rate), _zeros(()), limit=1)
             for field, knob in knobs.items():
                 shared = getattr(layer, field).tobytes(), *(id(each.weight) for each in synapses)
-                self.keys[layer.name, field] = key = field, layer.shape, *shared
-                self.knobs.setdefault(key, knob)
+                self.keys[layer.name, field] = field, layer.shape, *shared
+                self.knobs.setdefault(self.keys[layer.name, field], knob)
 
     def parameters(self) -> Iterator[Tensor]:
         for knob in self.knobs.values():
@@ -152,7 +152,8 @@ class Tuning:
         return _Knob(start, rates, _zeros(node.weight.shape), step, limit, gain)
 
 
-def _largest_sum(node: n.Synapses) -> float:
+def _largest_sum(node: n.Node) -> float:
+    assert isinstance(node, n.Synapses)
     return np.abs(rows_of(node)).sum(1).max()
 
 
