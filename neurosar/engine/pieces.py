@@ -84,6 +84,7 @@ def execute_in_pieces(
                 for name, trace in piece.traces.items()
             },
         )
+        assert piece.overflows is not None
         overflows = overflows + piece.overflows
         rasters += [] if piece.raster is None else [piece.raster]
         done += len(piece.output)

@@ -129,12 +129,12 @@ class StreamState:
         return next(handed.sparse_batches(self.samples)), past, arrays
 
     def _keep(self, results: Results) -> None:
-        steps, handed = len(results.output), list(map(np.asarray, results.inputs))
+        steps, handed = len(results.output), results.inputs
         if self.network.front:
             results = next(with_the_front(iter([results]), self._front_of(steps)))
             self.history.add(results, handed)
         else:
-            self.history.add(replace(results, inputs=handed))
+            self.history.add(results)
         self._last = results.output[-1:].copy()
         if not (self.history.readout.is_per_step or self.history.readout.is_function):
             self._read = self._read_on(results.output)
