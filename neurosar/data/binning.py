@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from neurosar.data.events import NAME_THE_UNIT, ON_BIT, ROW_BIT, STEP_BIT, Recordings, off_sensor
+from neurosar.data.durations import check_duration, doubts
+from neurosar.data.events import ON_BIT, ROW_BIT, STEP_BIT, Recordings, off_sensor
 from neurosar.data.kept import Keeper, Kept
 from neurosar.errors import NeurosarError
 from neurosar.findings import Finding
@@ -18,11 +19,6 @@ from neurosar.support.text import si
 
 _SIDE = (1 << ROW_BIT) - 1
 _PLACE = (1 << STEP_BIT) - 1
-_LONG_AND_QUIET = 10_000, 0.05
-"""So many steps, with fewer than so many events in each, suggest that t is in nanoseconds."""
-_FAR_SHORTER = 30
-_FEW_EVENTS = 20
-"""So many may well fall into one step, which is then only a finding."""
 
 
 class Layout(NamedTuple):
@@ -138,11 +134,11 @@ def binned(
     recordings: Recordings, shape: Shape, spiking: bool, steps: int | None, usual_steps: int | None
 ) -> tuple[Kept, tuple[str, ...]]:
     """Bin events for an input, into `steps` steps if given. The notes account for every event."""
-    _check_duration(recordings, steps)
+    check_duration(recordings, steps, usual_steps)
     layout = layout_of(recordings, shape)
     kept, tally = placed_in(recordings, layout, shape, spiking, steps)
     notes = account(tally, recordings, layout, spiking, steps)
-    return kept, (*notes, *_doubts(recordings, steps or usual_steps))
+    return kept, (*notes, *doubts(recordings, steps or usual_steps))
 
 
 def placed_in(
@@ -178,22 +174,6 @@ def merged(count: int, events: int) -> Finding:
         "in the same bin, as the input takes one spike a step. If the model was trained on counts, "
         "convert it with input_kind='values' (--input-kind values).",
     )
-
-
-def _check_duration(recordings: Recordings, steps: int | None) -> None:
-    longest, options = recordings.lengths.max(), recordings.options
-    if not longest and not steps:
-        why = "is empty" if not recordings.tally["events"] else "ends before the given start"
-        raise NeurosarError(
-            f"Every recording {why}, so it has no events and no length. To run it as silence, "
-            "give steps (--steps)."
-        )
-    is_instant = longest == 1 != steps and recordings.tally["lasting"] and not options.time_unit
-    if is_instant and recordings.tally["events"] > _FEW_EVENTS:
-        raise NeurosarError(
-            f"Every recording fits into one step of {si(recordings.step_time, 's')}, with t read "
-            f"as microseconds. step_time is in seconds. Is t in another unit? {NAME_THE_UNIT}"
-        )
 
 
 def account(
@@ -237,21 +217,3 @@ def account(
             "The parts were laid over each other, as their timestamps say. If the clock was reset "
             "or has wrapped, mend t first.",
         )
-
-
-def _doubts(recordings: Recordings, usual_steps: int | None) -> Iterator[Finding]:
-    """Whole numbers do not show their unit, but a thousandfold error shows in the lengths."""
-    longest, steps = int(recordings.lengths.max()), int(recordings.lengths.sum())
-    if recordings.options.time_unit or not recordings.tally["lasting"]:
-        return
-    if longest > _LONG_AND_QUIET[0] and recordings.tally["events"] < _LONG_AND_QUIET[1] * steps:
-        odd = "nearly all without events, as if t were in nanoseconds"
-    elif longest * _FAR_SHORTER <= (usual_steps or 0) or longest == 1 != usual_steps:
-        odd = "which is as few as if t were in milliseconds or seconds"
-    else:
-        return
-    yield Finding(
-        "time-unit",
-        f"With t read as microseconds, the recordings have up to {longest:,} step(s), {odd}. "
-        f"{NAME_THE_UNIT}",
-    )

@@ -17,7 +17,6 @@ MAX_RECORDING_STEPS = 100_000_000
 STEP_BIT, ON_BIT, ROW_BIT = 33, 32, 16
 """An event is kept in an int64, as its step, its polarity, y and x from these bits on."""
 UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
-NAME_THE_UNIT = "Name the unit, as in neurosar.Events(data, time_unit='ms') (--time-unit)."
 
 _FIELDS = {
     "t": ("t", "ts", "time", "times", "timestamp", "timestamps"),
@@ -74,6 +73,10 @@ class Events:
                 whole_number("A side of the sensor", side, 1, MAX_SIDE)
         if not (self.start is None or (isinstance(self.start, Real) and abs(self.start) < np.inf)):
             raise NeurosarError(f"start is a time in the unit of t, not {self.start}.")
+
+
+def name_the_unit(likely: str) -> str:
+    return f"Name the unit, as in neurosar.Events(data, time_unit='{likely}') (--time-unit)."
 
 
 def check_step_time(step_time: object) -> None:
@@ -193,16 +196,16 @@ class Recorder:
         if times.dtype.kind == "f":
             if not np.isfinite(times).all():
                 raise NeurosarError("has a time that is NaN or infinite.")
-            if not named and np.ptp(times) < 1e4 and (times % 1).any():
+            if not named and (span := np.ptp(times)) < 1e4 and (times % 1).any():
                 raise NeurosarError(
-                    f"has times from {times.min():g} to {times.max():g}, which look like seconds "
-                    f"or milliseconds, but t is read as microseconds. {NAME_THE_UNIT}"
+                    f"has times that span {span:g} and look like seconds or milliseconds, but t is "
+                    f"read as microseconds. {name_the_unit('s' if span < 10 else 'ms')}"
                 )
         self._tally["wrapped"] += int(times[-1]) != int(given[-1])
         if not named and times[0] > _EPOCH_NANOSECONDS:
             raise NeurosarError(
                 f"has the time {times[0]}, which looks like nanoseconds since 1970, but t is read "
-                f"as microseconds. {NAME_THE_UNIT}"
+                f"as microseconds. {name_the_unit('ns')}"
             )
         if (jumps := np.diff(times)).min(initial=0) < 0:
             self._tally["disordered"] += int((jumps < 0).sum())
@@ -215,7 +218,7 @@ class Recorder:
             raise NeurosarError(
                 f"lasts {steps.max() + 1:,.0f} steps; the limit is "
                 f"{MAX_RECORDING_STEPS:,}. Look for stray timestamps, and check step_time and the "
-                f"unit of t. {NAME_THE_UNIT}"
+                f"unit of t, which may be nanoseconds. {name_the_unit('ns')}"
             )
         return np.maximum(steps, -1).astype(np.int64)
 

@@ -101,6 +101,8 @@ def _samples_of(given: Any, shapes: Shapes, reading: Reading) -> Any:
         return given if _holds_samples(given, next(iter(shapes.values()), None), reading) else None
     if is_sparse(given):
         return _split(as_sample(given), reading)
+    if getattr(given, "is_nested", False):
+        return list(given.unbind())
     is_array = hasattr(given, "shape") or hasattr(given, "__array__")
     if isinstance(given, np.ndarray) and given.dtype == object and given.ndim == 1:
         return list(given)
@@ -140,9 +142,9 @@ def _split(array: Any, reading: Reading) -> list[Any]:
 
 
 def _holds_samples(given: list[Any], shape: tuple[int, ...] | None, reading: Reading) -> bool:
-    """Arrays of one shape can also be the steps of a batch, which `as_array` then stacks."""
+    """A list holds samples, unless it is one array of numbers, of images or of a batch's steps."""
     if not given:
-        return False
+        return True
     first = given[0]
     if isinstance(first, Mapping) or is_sparse(first):
         return True
@@ -156,19 +158,16 @@ def _holds_samples(given: list[Any], shape: tuple[int, ...] | None, reading: Rea
         return True
     if not hasattr(first, "shape") or reading.batch_first is False:
         return False
-    if shape is None or reading.batch_first:
-        return shape is None or tuple(first.shape) != shape
-    if tuple(first.shape[1:]) != shape:
+    if tuple(first.shape) == shape:  # images
         return False
     count, length, wanted = len(given), len(first), reading.steps or reading.usual_steps
-    if count == wanted and (length != wanted or wanted == 1):
-        return False
-    if count == 1 or count != wanted == length:
-        return True
-    raise NeurosarError(
-        f"This list can be {count} samples of {length} steps, or {count} steps of {length} "
-        "samples. Pass batch_first=True if it holds samples, or batch_first=False for steps."
-    )
+    if shape is not None and not reading.batch_first and count == wanted != length:
+        raise NeurosarError(
+            f"This list can be {count} samples of {length} steps, or the network's {count} steps "
+            f"of {length} samples. Pass batch_first=True if it holds samples, or batch_first=False "
+            "for steps."
+        )
+    return True
 
 
 def _with_lengths(dataset: Dataset, shapes: Shapes, reading: Reading, options: Events) -> Dataset:

@@ -15,11 +15,11 @@ from neurosar.findings import Finding
 from neurosar.support.named import picked
 from neurosar.support.tensors import from_torch
 
-_LABEL_KEYS = ("label", "labels", "target", "targets", "y")
+_LABEL_KEYS = ("label", "labels", "target", "targets")
 _LENGTH_KEYS = ("length", "lengths")
 _INPUT_KEYS = ("x", "input", "inputs", "events", "spikes", "frames", "image", "data", "sample")
-_ONLY_STACK = ("torch.default_collate", "tonic.PadTensors")
-"""These collate functions stack samples, and at most pad them, so they can be passed over."""
+_ONLY_STACK = ("torch.default_collate", "torch.default_convert", "tonic.PadTensors")
+"""These collate functions at most stack and pad samples, so they can be passed over."""
 _MOST_INDICES = 1 << 20
 """A sampler may have no end."""
 
@@ -79,13 +79,15 @@ def _parts(given: Any, names: Sequence[str], is_one: bool = False) -> Item:
     In a batch of what `is_one` input, a list holds that input's samples.
     """
     count = max(1, len(names))
+    if isinstance(given, Mapping) and is_events(given):
+        return Item([given], next((given[key] for key in _LABEL_KEYS if key in given), None))
     if not _is_several(given):
         return Item([given])
     if isinstance(given, Mapping):
         rest = {key: value for key, value in given.items() if key not in names}
         label, length = (
             next((rest.pop(key) for key in keys if key in rest), None)
-            for keys in (_LABEL_KEYS, _LENGTH_KEYS)
+            for keys in ((*_LABEL_KEYS, "y"), _LENGTH_KEYS)
         )
         if count > 1 or (names and names[0] in given):
             return Item(list(picked(given, names)), label, length)
@@ -141,14 +143,15 @@ class Items:
     def of_loader(self, loader: Any, limit: int | None, spread: int | None) -> Iterator[Item]:
         """The user's loader stays as it is. A copy keeps its order, its workers and drop_last."""
         collate, loader = loader.collate_fn, copy.copy(loader)
-        if loader.batch_sampler is None:
-            yield from self.of(loader)
-            return
         kind = collate if hasattr(collate, "__name__") else type(collate)
         only_stacks = f"{kind.__module__.partition('.')[0]}.{kind.__name__}" in _ONLY_STACK
-        loader.collate_fn = list if only_stacks else _WithSamples(collate)
         # An iterator with the other collate function may be alive, and pinning needs a GPU.
         vars(loader).update(_iterator=None, persistent_workers=False, pin_memory=False)
+        if loader.batch_sampler is None:
+            loader.collate_fn = copy.copy if only_stacks else collate
+            yield from self.of(loader)
+            return
+        loader.collate_fn = list if only_stacks else _WithSamples(collate)
         if (limit or spread) and is_indexed(loader.dataset):
             batches = loader.batch_sampler
             vars(loader)["batch_sampler"] = _needed(batches, limit, spread, may_cut=only_stacks)

@@ -249,7 +249,8 @@ def _paired(network: Network, arrays: Sequence[InMemory]) -> list[tuple[Input, I
     if len(arrays) != len(nodes):
         names = ", ".join(node.name for node in nodes)
         raise NeurosarError(
-            f"The network takes {len(nodes)} input(s) ({names}), but got {len(arrays)}."
+            f"The network takes {len(nodes)} input(s) ({names}), but got {len(arrays)}. A tuple "
+            "holds one array for each input. Give samples as a list, and their labels as labels."
         )
     return list(zip(nodes, arrays, strict=True))
 
@@ -261,7 +262,12 @@ def _check_shape(
     sample = shape[len(leading) :]
     if sample != node.shape and not (reshaped and sample and fits(sample, node.shape)):
         wanted = ", ".join([*leading, *map(str, node.shape)])
-        raise NeurosarError(f"'{node.name}' takes [{wanted}], but {what} has shape {list(shape)}.")
+        text = f"'{node.name}' takes [{wanted}], but {what} has shape {list(shape)}."
+        if sample[1:] == node.shape and leading == ["samples", "steps"]:
+            text += " If its entries are batches, give the DataLoader itself, or single samples."
+        elif shape[-1:] == (4,) and len(shape) - (leading[0] == "samples") == 2:
+            text += " If these are events, name their columns: dict(zip('xytp', events.T))."
+        raise NeurosarError(text)
 
 
 def _samples(counts: list[int]) -> int:

@@ -18,6 +18,7 @@ from recordings import (
     network,
     recording,
 )
+from torch.utils.data import DataLoader
 
 import neurosar
 from neurosar import Events, NeurosarError
@@ -88,6 +89,7 @@ def test_steps_cuts_and_pads_and_counts_what_is_dropped():
         changed(t=(FIRST["t"] + 2**31 - 5000).astype(np.int32)),
         changed(t=(FIRST["t"] - 5000) % 2**24),
         {name: FIRST[name] for name in "txyp"},
+        DataLoader([FIRST], batch_size=None),
         Events(changed(t=FIRST["t"] / 1e6 + 1.7e9), time_unit="s"),
         Events(changed(t=(FIRST["t"] / 1e3).astype(np.float32)), time_unit="ms"),
         Events(changed(t=FIRST["t"] // 1000), time_unit="ms"),
@@ -106,6 +108,7 @@ def test_other_forms_of_a_recording_give_the_same_frames(data):
         (changed(t=FIRST["t"] / 1e6), "look like seconds"),
         (changed(t=FIRST["t"] // 1000), "another unit"),
         (changed(t=FIRST["t"] * 1000 + 1_700_000_000 * 10**9), "nanoseconds"),
+        ([changed(t=FIRST["t"] * 100_000)] * 20, "nanoseconds.*time_unit='ns'"),
         (changed(t=np.r_[0, FIRST["t"][1:] + 1_700_000_000 * 10**6]), "stray timestamps"),
         (changed(t=np.r_[np.nan, FIRST["t"][1:]]), "NaN"),
         ([FIRST, changed(x=FIRST["x"] + 1)], "Recording 1 has .* off the sensor: x=6"),
@@ -128,8 +131,32 @@ def test_events_need_a_step_time_in_seconds(step_time):
         feed_of(FIRST, step_time=step_time)
 
 
+@pytest.mark.parametrize(
+    ("events", "factor", "said"),
+    [
+        (FIRST, 1000, "nanoseconds"),
+        (recording(0, count=3000), 1000, "nanoseconds"),
+        (recording(0, 1500), 1e-3, "milliseconds"),
+        (recording(0, 6000, 50_000), 1e-3, "milliseconds"),
+    ],
+)
+def test_whole_times_in_another_unit_are_a_finding_that_names_it(events, factor, said):
+    other = {name: events[name] for name in "xyp"} | {"t": (events["t"] * factor).astype(int)}
+    [doubt] = [note for note in feed_of(other).notes if getattr(note, "code", "") == "time-unit"]
+    assert said in doubt
+    assert not codes(feed_of(Events(other, time_unit="ns" if factor > 1 else "ms")))
+
+
+def test_a_step_time_in_microseconds_is_a_finding_even_if_the_unit_of_t_is_known():
+    assert codes(feed_of(Events(FIRST, time_unit="us"), step_time=1000)) == {"time-unit"}
+
+
+def test_a_dict_of_columns_keeps_its_label():
+    columns = {name: FIRST[name] for name in "xytp"}
+    assert feed_of([columns | {"label": 3}, columns | {"label": 1}]).labels.tolist() == [3, 1]
+
+
 def test_doubtful_clocks_and_empty_recordings_are_findings():
-    assert codes(feed_of(changed(t=FIRST["t"] * 1000))) == {"time-unit"}
     assert codes(feed_of(FIRST[:3])) == {"time-unit"}
     assert codes(feed_of(np.concatenate([FIRST, FIRST]))) == {"clock-restarts"}
     feed = feed_of([FIRST, FIRST[:0]])

@@ -125,16 +125,18 @@ def test_images_of_a_loader_are_images():
         assert_same(inputs_of(found), inputs_of(make_feed(network(kind), Dataset(pixels))))
 
 
-def test_a_list_of_equal_arrays_goes_by_the_networks_steps():
-    assert_same(inputs_of(feed_of(list(PADDED))), PADDED)
-    assert_same(inputs_of(feed_of(list(PADDED.swapaxes(0, 1)))), PADDED)
-    assert_same(inputs_of(feed_of(SAMPLES[:1])), SAMPLES[:1])
-    assert_same(inputs_of(feed_of([SAMPLES[0][:1]])), [SAMPLES[0][:1]])
-    doubtful = list(PADDED[:, :8])
-    with pytest.raises(NeurosarError, match="5 samples of 8 steps, or 5 steps of 8 samples"):
+def test_a_list_of_equal_arrays_holds_samples_unless_it_could_be_the_networks_steps():
+    for samples in (PADDED, PADDED[:, :8], PADDED[:1, :1], PADDED[torch.arange(12) % 5]):
+        assert_same(inputs_of(feed_of(list(samples))), samples)
+    doubtful = list(PADDED.swapaxes(0, 1))
+    with pytest.raises(NeurosarError, match="12 samples of 5 steps, or the network's 12 steps"):
         feed_of(doubtful)
     assert_same(inputs_of(feed_of(doubtful, batch_first=True)), doubtful)
-    assert feed_of(doubtful, batch_first=False).steps == 5
+    assert_same(inputs_of(feed_of(doubtful, batch_first=False)), PADDED)
+
+
+def test_a_nested_tensor_holds_samples():
+    assert_same(inputs_of(feed_of(torch.nested.nested_tensor(SAMPLES))), SAMPLES)
 
 
 def test_sparse_tensors():
@@ -187,6 +189,10 @@ def test_several_inputs():
         ([each[:, :1] for each in SAMPLES], "takes"),
         ([(x, y, "name") for x, y in PAIRS], "not its length"),
         ([{"a": x, "b": x} for x in SAMPLES], "keys a, b"),
+        ([], "no samples"),
+        ([PADDED[:2], PADDED[2:]], "are batches"),
+        ([np.ones((7, 4)), np.ones((9, 4))], "name their columns"),
+        ((PADDED, LABELS), "their labels as labels"),
         (DataLoader(PAIRS, 9, drop_last=True), "drop_last"),
         (Dataset(sequences=PADDED, lengths=[13] * 5), "from 1 to 12"),
     ],
