@@ -99,14 +99,12 @@ def _room(job: Job, steps: int, is_held: bool = False) -> tuple[int, int]:
     plan, counted = job.plan, job.counting.slot_bytes if job.counting else 0
     slot, sample = plan.bytes_taken(job.needed, job.record)
     free = min(free_bytes(plan.device) // 2, _BATCH_BYTES)
-    widest = max(layout.row for layout in plan.layouts.values())
-    slots = min(free // (slot + counted), (1 << 31) // widest - 1)  # kernels index in 32 bits
     kept = 8 * job.counting.tallies if job.counting else 0
     kept += sum(12 * plan.nodes[name].size for name in {plan.output, *job.record})
     kept += job.traffic.matrix.shape[0] * job.traffic.dtype.itemsize if job.traffic else 0
     kept += 0 if is_held else sum(4 * node.size for node in plan.inputs)
     fitting = free // (steps * (slot + counted) + sample)
-    return max(1, min(fitting, slots // steps, _PINNED_BYTES // (kept * steps))), max(1, slots)
+    return max(1, min(fitting, _PINNED_BYTES // (kept * steps))), free // (slot + counted)
 
 
 class _Pass:
@@ -130,7 +128,9 @@ class _Pass:
                     data = hashed[index].reshape(-1).view(torch.uint8)
                     tensors["hashed", index] = each.summed(data, is_last)
                 held = hashed if self.hashes else []
-                fetch = partial(self._fetched, fetching(tensors, device), batch, first, held, is_last)
+                fetch = partial(
+                    self._fetched, fetching(tensors, device), batch, first, held, is_last
+                )
         if tensors is not None:
             del tensors, hashed
             yield fetch

@@ -15,9 +15,8 @@ SPIKES = n.Input(name="input", shape=(12,))
 
 def decline_kernels(monkeypatch):
     """Leave everything to plain torch, which is far quicker than Triton's interpreter."""
-    for name, member in vars(kernels).items():
-        if getattr(member, "__module__", None) == kernels.__name__ and name[0] != "_":
-            monkeypatch.setattr(kernels, name, lambda *_, **__: None)
+    for name in kernels.__all__:
+        monkeypatch.setattr(kernels, name, lambda *_, **__: None)
 
 
 def held(array):
