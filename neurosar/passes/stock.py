@@ -222,8 +222,10 @@ class _Parts:
         return ended, padding
 
     def _helper(self, role: Role, size: int, **settings: Any) -> str:
-        settings = {"beta": self.forgets, "threshold": n.zero(), "added": True} | settings
-        return self._add(IntegerLIF(name=f"stock/{role}", shape=(size,), role=role, **settings))
+        plain = IntegerLIF(
+            name=f"stock/{role}", shape=(size,), beta=self.forgets, threshold=n.zero()
+        )
+        return self._add(replace(plain, role=role, added=True, **settings))
 
     def _delayed(self, name: str, steps: int) -> str:
         shape, late = self.nodes[name].shape, np.array(steps)
