@@ -80,7 +80,7 @@ class History:
             given = results.inputs if handed is None else handed
             if (writes := bias_writes(self.network, given, steps, self._biases)) is not None:
                 arrays["writes"] = writes
-        self.hashes.add(results.inputs)
+        self.hashes.add(results.inputs, steps)
         if self.steps < RASTER_STEPS:
             assert results.raster is not None
             self._rasters.append(results.raster[: min(steps, RASTER_STEPS - self.steps)].copy())
@@ -92,6 +92,9 @@ class History:
                 self._make_room(arrays, steps - done)
             some = min(steps - done, self._room - self._filled)
             for key, buffer in self._buffers.items():
+                if key != "output" and not np.can_cast(arrays[key].dtype, buffer.dtype):
+                    wider = np.result_type(buffer, arrays[key])  # as values on a loop become
+                    buffer = self._buffers[key] = buffer.astype(wider)
                 buffer[self._filled : self._filled + some] = arrays[key][done : done + some]
             done, self._filled, self.steps = done + some, self._filled + some, self.steps + some
 

@@ -82,6 +82,16 @@ def test_a_padded_batch_takes_the_step_of_its_samples_alone(readout, output, opt
     torch.testing.assert_close(result.model.first.weight, stepped)
 
 
+def test_a_model_that_counts_its_own_steps_gets_them_all_and_ignores_the_padding():
+    class Seven(small_tasks.Net):
+        def forward(self, x):
+            return super().forward([x[step] for step in range(7)])
+
+    torch.manual_seed(0)
+    fixed, free = (neurosar.train(sequences(), model=x, **QUICK) for x in (Seven(), net()))
+    torch.testing.assert_close(weights(fixed), weights(free))
+
+
 def test_every_form_of_the_same_data_trains_the_same_weights():
     events, samples, labels = recordings()
     pairs = list(zip(samples, labels, strict=True))
@@ -140,6 +150,18 @@ def test_a_regression_is_scored_chosen_and_converted_as_one():
     run = neurosar.simulate(network, held, labels=targets(frames))
     assert run.step_time == 1e-3
     assert neurosar.report(run).metrics["r2"] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_a_model_without_neurons_learns_a_regression_and_converts():
+    torch.manual_seed(0)
+    x = torch.randn(60, 5)
+    model = torch.nn.Sequential(torch.nn.Linear(5, 16), torch.nn.ReLU(), torch.nn.Linear(16, 1))
+    neurosar.train((x, x.sum(1)), "m.pt", model=model, epochs=10, learning_rate=0.05)
+    network = neurosar.convert(model, checkpoint="m.pt", target="float")
+    found = neurosar.report(neurosar.simulate(network, x, labels=x.sum(1))).metrics["r2"]
+    assert found == pytest.approx(r2_score(x.sum(1), model(x).detach()), abs=1e-4)
+    assert found > 0.8
 
 
 def test_a_map_for_each_step_is_scored_by_its_iou():
@@ -260,7 +282,10 @@ def test_a_zip_of_events_trains_on_the_command_line(command):
     [
         ({"best_by": "r2"}, "This readout has no r2"),
         ({"readout": "max"}, "needs voltages"),
-        ({"readout": "last", "model_output": 1, "model": net(reduces=True)}, "only their sum or mean"),
+        (
+            {"readout": "last", "model_output": 1, "model": net(reduces=True)},
+            "only their sum or mean",
+        ),
         ({"readout": lambda x: x.sum(0).argmax(1)}, "no gradient passes"),
         ({"readout": lambda x: np.asarray(x).sum(0)}, "must work on torch's tensors"),
         ({"labels": None}, "has no labels"),
