@@ -5,7 +5,8 @@ Usage: python benchmarks/gpu.py [FOLDER] [--small] [--no-compile]
 FOLDER is as for reference.py, and adds the reference network. The others have random weights and
 10% of all neurons firing. All simulators get the same float32 input on the device. neurosar runs
 `simulate` on loihi2 with all counters, and each peer runs at the better of two batch sizes.
-SpikingJelly takes part if it is installed. Peers are left out once the time is nearly up.
+SpikingJelly takes part if it is installed. It is compiled only for the reference, since unrolling
+many steps takes minutes. Peers are left out once the time is nearly up.
 
 --small runs tiny networks, and needs no GPU with TRITON_INTERPRET=1. Its times mean nothing.
 """
@@ -13,9 +14,12 @@ SpikingJelly takes part if it is installed. Peers are left out once the time is 
 import argparse
 import sys
 import time
+import traceback
+from collections.abc import Callable
 from dataclasses import astuple
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -104,32 +108,52 @@ def jelly(model):
     return peers.Jelly(model.layers) if is_stack else peers.Jelly(peers.siamese_layers(model), 2)
 
 
-def theirs(work, make, dtype, is_compiled):
+def compiled_jelly(model):
+    return None if isinstance(model, peers.Stack) else torch.compile(jelly(model), dynamic=False)
+
+
+class Peer(NamedTuple):
+    make: Callable
+    dtype: torch.dtype = torch.float32
+    is_compiled: bool = False
+
+
+PEERS = {
+    "snnTorch": Peer(lambda model: model),
+    "SpikingJelly": Peer(jelly),
+    "SpikingJelly, compiled in float16": Peer(compiled_jelly, torch.float16, True),
+    "torch.compile": Peer(fused, is_compiled=True),
+}
+
+
+def theirs(work, peer):
     """Seconds a sample. Each batch size compiles anew, so a compiled peer takes only the larger."""
     torch.compiler.reset()
-    inputs = work.inputs.to(dtype)
-    model, samples = make(work.model).eval().to(inputs), inputs.shape[1]
-    sizes = [samples] if is_compiled else [samples // 4, samples]
+    if (model := peer.make(work.model)) is None:
+        return None
+    inputs, samples = work.inputs.to(peer.dtype), work.inputs.shape[1]
+    model.eval().to(inputs)
+    sizes = [samples] if peer.is_compiled else [samples // 4, samples]
     return peer_seconds(lambda batch: model(batch).sum().item(), inputs, sizes)[0]
 
 
-def chosen_peers(with_compile):
-    """By name, the quickest to start first: what makes it, its type, and whether it compiles."""
-    found = {
-        "snnTorch": (lambda model: model, torch.float32, False),
-        "SpikingJelly": (jelly, torch.float32, False),
-        "SpikingJelly, compiled in float16": (
-            lambda model: torch.compile(jelly(model), dynamic=False),
-            torch.float16,
-            True,
-        ),
-        "torch.compile": (fused, torch.float32, True),
-    }
-    return {
-        name: peer
-        for name, peer in found.items()
-        if (with_compile or not peer[2]) and ("Jelly" not in name or find_spec("spikingjelly"))
-    }
+def attempt(what, compute, *given):
+    """One failure leaves the other figures worth having."""
+    try:
+        return compute(*given)
+    except Exception:
+        print(f"{what} failed:\n{traceback.format_exc()}", file=sys.stderr)
+        return None
+
+
+def print_table(results, columns):
+    print("\nMicroseconds a sample, and in brackets how many times neurosar's that is.\n")
+    header("work", "samples", "equal", *columns)
+    for work, is_equal, times in results:
+        own = times.get("neurosar", np.nan)
+        cells = {name: f"{x * 1e6:.3g} ({x / own:.1f})" for name, x in times.items() if x}
+        timed = (cells.get(name, "not timed") for name in columns)
+        row(work.name, work.inputs.shape[1], "yes" if is_equal else "NO", *timed)
 
 
 def main():
@@ -145,28 +169,21 @@ def main():
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
 
-    chosen, results = chosen_peers(not asked.no_compile), []
+    results = []
     for work in works(SMALL if asked.small else LARGE, asked.folder, device):
-        is_equal, times = ours(work)
-        print(f"{work.name}: {'equal to' if is_equal else 'DIFFERS from'} the engine", flush=True)
+        is_equal, times = attempt(work.name, ours, work) or (False, {})
+        print(f"{work.name}: {'equal' if is_equal else 'NOT equal'} to the engine", flush=True)
         results.append((work, is_equal, times))
-    for is_compiled in (False, True):
-        for work, _, times in results:
-            for name, peer in chosen.items():
-                if peer[2] == is_compiled and time.monotonic() - start < LAST_START:
-                    try:
-                        times[name] = theirs(work, *peer)
-                    except RuntimeError as error:  # the other figures are still worth having
-                        print(f"{name} failed on {work.name}: {error}", file=sys.stderr)
-
-    print("\nMicroseconds a sample, and in brackets how many times neurosar's that is.\n")
-    columns = "with labels", *chosen
-    header("work", "samples", "equal", "neurosar", *columns)
-    for work, is_equal, times in results:
-        own = times["neurosar"]
-        cells = {name: f"{each * 1e6:.3g} ({each / own:.1f})" for name, each in times.items()}
-        others = (cells.get(name, "not timed") for name in columns)
-        row(work.name, work.inputs.shape[1], "yes" if is_equal else "NO", f"{own * 1e6:.3g}", *others)
+    chosen = {
+        name: peer
+        for name, peer in PEERS.items()
+        if not (peer.is_compiled and asked.no_compile)
+        and ("Jelly" not in name or find_spec("spikingjelly"))
+    }
+    for (name, peer), (work, _, times) in product(chosen.items(), results):
+        if time.monotonic() - start < LAST_START:
+            times[name] = attempt(f"{name} on {work.name}", theirs, work, peer)
+    print_table(results, ["neurosar", "with labels", *chosen])
     print(f"\nThis took {time.monotonic() - start:.0f} s.")
     sys.exit(not all(is_equal for _, is_equal, _ in results))
 
