@@ -119,6 +119,16 @@ def test_values_of_any_size_are_summed_exactly(largest):
     assert compare(offer_of(build, build.lif(dense)), 0, largest >> shift)["u"].any()
 
 
+def test_synapses_are_summed_without_neurons():
+    offer = random_layer(3, "conv")
+    [inflow] = offer.inflows
+    [spikes] = random_sources(offer, 1, np.random.default_rng(0)).values()
+    wanted = evaluate(inflow.synapses, [spikes[:, 0]])[:, None]
+    found = kernels.synapses(inflow, DEVICE)(stored(spikes, inflow.source.shape))
+    assert wanted.any()
+    assert torch.equal(found, stored(wanted, inflow.synapses.shape, torch.int32))
+
+
 def test_neurons_run_on_sums_that_they_are_given():
     offer = random_layer(0, "conv")._replace(inflows=())
     extra = np.random.default_rng(0).integers(-3000, 3000, (3, *offer.neurons.shape), np.int32)

@@ -108,6 +108,12 @@ def layer(offer: Layer, device: torch.device) -> LayerKernel | None:
     return _Layer(node, [each for each in found if each], back, device)
 
 
+def _is_hopper() -> bool:
+    """Its tensor cores read shared memory. Others hold operands in registers."""
+    is_gpu = not triton.knobs.runtime.interpret
+    return is_gpu and triton.runtime.driver.active.get_current_target().arch // 10 == 9
+
+
 class _Layer:
     """One product is fused with the neurons: the feedback, or else the largest one of spikes."""
 
@@ -138,6 +144,8 @@ class _Layer:
             is_plain = not node.alpha.any() and all(each is not None for each in shared)
             is_alone = fused is not None and len(node.sources) == len(fused.digits.planes) == 1
             self.tile = tile_of(layout, is_plain and is_alone)
+            if self.tile.rows * self.tile.columns > 4096 and not _is_hopper():
+                self.options["num_warps"] = 8
         self.fused = Product(fused, layout, self.tile, device) if fused else None
         self.others = [Product(each, layout, None, device) for each in ahead if each is not fused]
 

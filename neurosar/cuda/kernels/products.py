@@ -230,7 +230,7 @@ def matrix_of(inflow: Inflow, layer: Layout, is_integer: bool) -> Matrix | None:
 def tile_of(layer: Layout, is_light: bool) -> Tile:
     """A thread has registers for two numbers of each element of a light tile, or else four."""
     columns = 32 if layer.stored % 64 else 64
-    rows = 128 if is_light or columns == 32 else 64
+    rows = 128 if layer.stored >= columns and (is_light or columns == 32) else 64
     return Tile.of(layer.height * layer.width, layer.stored, rows, columns)
 
 
