@@ -26,7 +26,7 @@ from neurosar.data.sources import make_feed
 from neurosar.errors import NeurosarError, NoNeurons, UnsupportedError, whole_number
 from neurosar.findings import warns_of_findings
 from neurosar.network.graph import Network
-from neurosar.network.readout_choice import Asked, check_readout, with_readout
+from neurosar.network.readout_choice import Asked, check_readout, needs_voltages, with_readout
 from neurosar.network.validate import MAX_NODE_SIZE, check_steps
 from neurosar.passes.fold import fold
 from neurosar.passes.stock_forms import Stock, check_stock_target
@@ -214,7 +214,7 @@ def convert(
         feed = None if data is None else make_feed(imported, data, batch_first=batch_first)
     else:
         from neurosar.compiler.measuring.proof import proven
-        from neurosar.importers.pytorch.model import import_model
+        from neurosar.importers.pytorch.model import import_model, with_voltages
         from neurosar.models.borrowing import ONE_AT_A_TIME
         from neurosar.models.old_snntorch import as_in_release
         from neurosar.models.trained import description_of
@@ -222,10 +222,10 @@ def convert(
         _refuse("A torch module", **for_nir)
 
         def imported_as(shape: Any, kind: str | None, steps: int | None) -> Any:
-            loaded = model, example, checkpoint, checkpoint_key
-            return import_model(
-                *loaded, shape, kind, example_batch, steps, output, snntorch_version
-            )
+            loaded = model, example, checkpoint, checkpoint_key, shape, kind, example_batch, steps
+            read = partial(import_model, *loaded, snntorch_version=snntorch_version)
+            is_open = not output and needs_voltages(readout)
+            return with_voltages(read(output), read) if is_open else read(output)
 
         saved = model if isinstance(model, str | Path) else checkpoint
         described = None if saved is None else description_of(saved)

@@ -24,6 +24,9 @@ def size_of(model: nn.Module) -> ModelSize:
                 for name, module in model.named_modules()
                 if isinstance(module, snn.SpikingNeuron)
             ),
+            activations=tuple(
+                name for name, x in model.named_modules() if isinstance(x, nn.ReLU | nn.Sigmoid)
+            ),
         )
 
 

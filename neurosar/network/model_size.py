@@ -14,7 +14,10 @@ class ModelSize:
     zero_connections: int
     neurons: tuple[tuple[str, str, str], ...]
     """The name, the class and the reset of each module of snnTorch's neurons."""
+    activations: tuple[str, ...] = ()
+    """The names of its ReLU and Sigmoid modules."""
 
     @classmethod
     def from_content(cls, content: dict[str, Any]) -> "ModelSize":
-        return cls(**content | {"neurons": tuple(map(tuple, content["neurons"]))})
+        neurons, activations = map(tuple, content["neurons"]), content.get("activations", ())
+        return cls(**content | {"neurons": tuple(neurons), "activations": tuple(activations)})

@@ -282,14 +282,17 @@ def called(function: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:
     """Call a user's function with arrays, or with tensors if it was written for torch."""
     try:
         found = function(*(array.copy() for array in arrays))
-    except (TypeError, AttributeError, ValueError) as error:
-        if (torch := sys.modules.get("torch")) is None:
-            raise
+    except (TypeError, AttributeError, ValueError, IndexError) as error:
         try:
-            found = function(*(torch.from_numpy(array.copy()) for array in arrays))
+            found = with_tensors(function, *arrays)
         except Exception:
             raise error from None
     return np.asarray(from_torch(found) if hasattr(found, "detach") else found)
+
+
+def with_tensors(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
+    """Only a program that has loaded torch can have a function that is written for it."""
+    return function(*(sys.modules["torch"].from_numpy(array.copy()) for array in arrays))
 
 
 def _widened(array: np.ndarray, axes: int) -> np.ndarray:

@@ -3,7 +3,9 @@
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from neurosar.network.graph import Network, once_per_network
 from neurosar.network.host_nodes import HOST_ONLY
 from neurosar.network.host_work import computed_once
 from neurosar.network.neurons import Neurons
-from neurosar.network.readout import Readout, called
+from neurosar.network.readout import Readout, called, with_tensors
 from neurosar.network.sequences import in_full, sequences
 from neurosar.network.shapes import has_classes
 from neurosar.network.signature import Signature
@@ -68,6 +70,11 @@ def check_readout(asked: object) -> None:
         raise NeurosarError(f"readout takes words or a function, not {asked!r}. {_CHOICES}")
 
 
+def needs_voltages(asked: Asked) -> bool:
+    named = parsed(asked) if isinstance(asked, str) else {}
+    return named.get("over") == "max" or "voltage" in named
+
+
 @dataclass(frozen=True)
 class Outlet:
     """What a readout needs to know of a model's output. Training has one without a network."""
@@ -96,7 +103,12 @@ class Outlet:
         if isinstance(asked, Readout):
             return asked
         if callable(asked):
-            return _of_function(self, asked, steps or _TRIAL_STEPS)
+            try:
+                return _of_function(self, asked, steps or _TRIAL_STEPS)
+            except NeurosarError:
+                with suppress(Exception):  # x.max(1)[1] also runs on an array, to another end
+                    return _of_function(self, partial(with_tensors, asked), steps or _TRIAL_STEPS)
+                raise
         return self.chosen or self.usual if asked is None else _of_words(self, asked)
 
 
@@ -148,10 +160,11 @@ def _of_words(outlet: Outlet, words: str) -> Readout:
         )
     if outlet.is_read_out or (over == "first-spike" and own.least_wins):
         over = None  # the model has done it
-    elif (over == "max" or "voltage" in asked) and outlet.is_spikes:
+    elif outlet.is_spikes and needs_voltages(words):
         raise NeurosarError(
             f"The readout '{words}' needs voltages, but the output is spikes. Return the voltage "
-            "from forward, and choose it with output (--model-output) when you convert."
+            "from forward, and convert with this readout, or choose it with output "
+            "(--model-output)."
         )
     elif over == "first-spike" and outlet.is_spikes is False:
         raise NeurosarError(

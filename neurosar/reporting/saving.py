@@ -11,8 +11,10 @@ from neurosar.reporting.figures import Figures
 from neurosar.reporting.views import summary, tables
 from neurosar.support.installation import __version__
 
-VERSION = 4
-"""Version 3 has no `findings`, operating point or port. Version 2 has only spiking runs."""
+VERSION = 5
+"""Version 4 has no tasks or lengths, so its `steps` are whole and `mismatch.agreement` is not null.
+
+Version 3 has no `findings`, operating point or port. Version 2 has only spiking runs."""
 
 
 def as_json(reports: Sequence[Figures]) -> dict[str, object]:

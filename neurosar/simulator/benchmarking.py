@@ -88,7 +88,7 @@ def neurobench(
         limit=limit,
     )
     counter = OperationCounter(model, feed.samples)
-    updates = dict.fromkeys(counter.spikes, 0)
+    updates = {node.name: 0 for node in model.populations}
     answers: dict[int, np.ndarray] = {}
     for samples, batch in counter.batches(feed, seed, states=True):
         counter.add(samples, batch)
@@ -96,17 +96,17 @@ def neurobench(
             updates[name] += _updates(batch.traces[name].v)
         if feed.labels is not None:
             answers.update(zip(samples.tolist(), _answers(model, feed, batch), strict=True))
-    found, outputs = counter.operations(), {x.name: x.size for x in model.populations}
-    outputs = {name: size * int(counter.steps.sum()) for name, size in outputs.items()}
-    size = model.model_size
+    found, size = counter.operations(), model.model_size
+    outputs = {name: int(every.sum()) for name, (_, every) in counter.outputs.items()}
+    by_module: dict[str, np.ndarray] = {}
+    for name, module in counter.activations.items():
+        by_module[module] = by_module.get(module, 0) + counter.outputs[name].sum(1)
     return {
         "Footprint": size and size.stored_bytes,
         "ParameterCount": size and size.parameters,
         "ConnectionSparsity": _connection_sparsity(model),
         "ActivationSparsity": float(found.activation_sparsity.mean()),
-        "ActivationSparsityByLayer": {
-            name: 1 - int(spikes.sum()) / outputs[name] for name, spikes in counter.spikes.items()
-        },
+        "ActivationSparsityByLayer": {name: float(1 - a / b) for name, (a, b) in by_module.items()},
         "SynapticOperations": {
             "Effective_MACs": float(found.multiply_accumulates.mean()),
             "Effective_ACs": float(found.accumulates.mean()),

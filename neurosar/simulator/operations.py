@@ -1,5 +1,6 @@
 """Operation counts as NeuroBench defines them (Yik et al. 2025, doi:10.1038/s41467-025-56739-4)."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +12,7 @@ from neurosar.data.front import shard_size, through_front
 from neurosar.data.sources import make_feed
 from neurosar.engine.backend import run_engine
 from neurosar.network.graph import Network, require_network
-from neurosar.network.host_nodes import Noise
+from neurosar.network.host_nodes import Function, Noise
 from neurosar.network.host_work import computed_once
 from neurosar.network.layers import fan_out, models_synapses
 from neurosar.network.walks import upstream
@@ -31,7 +32,7 @@ class Operations:
     dense: np.ndarray
     """All pairs of an input and a weight, without padding."""
     activation_sparsity: np.ndarray
-    """The share of the neurons' outputs that are zero."""
+    """The share of zeros among the outputs of neurons, and of ReLU and Sigmoid modules."""
 
 
 def effective_operations(
@@ -91,13 +92,15 @@ class OperationCounter:
             source = model[node.sources[0]]
             reach = fan_out(node, source.shape, node.weight != 0).ravel().astype(float)
             self.weights.append((source.name, reach, int(fan_out(node, source.shape).sum())))
-        self.steps, self.accumulates, self.multiplies, self.dense = np.zeros((4, samples), np.int64)
-        self.spikes = {node.name: np.zeros(samples, np.int64) for node in model.populations}
+        self.accumulates, self.multiplies, self.dense = np.zeros((3, samples), np.int64)
+        self.activations = _activations(model)
+        # For each of those and each sample: its outputs that are not zero, and all its outputs.
+        self.outputs = {name: np.zeros((2, samples), np.int64) for name in self.activations}
 
     def batches(self, feed: Feed, seed: int, states: bool) -> Iterator[tuple[np.ndarray, Results]]:
         """The numbers of some samples of one length, and their results."""
         model = self.model
-        record = frozenset([*self.spikes, *(source for source, *_ in self.weights)])
+        record = frozenset([*self.activations, *(source for source, *_ in self.weights)])
         # The engine runs loops only when folded, so what folding removes is computed beside them.
         folded, wanted = fold(model), upstream(model.by_name, record)
         beside = [node for node in model.nodes if node.name in wanted - folded.by_name.keys()]
@@ -111,7 +114,6 @@ class OperationCounter:
     def add(self, samples: np.ndarray, batch: Results) -> None:
         slots = batch.output.shape[:2]
         flat = {name: trace.signal.reshape(*slots, -1) for name, trace in batch.traces.items()}
-        self.steps[samples] = slots[0]
         for source, synapses, dense in self.weights:
             values = flat[source][: 1 if source in self.once else None]
             self.dense[samples] += dense * len(values)
@@ -122,13 +124,22 @@ class OperationCounter:
             is_binary = np.isin(values, (-1, 0, 1)).all(2)
             self.accumulates[samples] += (pairs * is_binary).sum(0)
             self.multiplies[samples] += (pairs * ~is_binary).sum(0)
-        for name, spikes in self.spikes.items():
-            spikes[samples] = [np.count_nonzero(sample) for sample in flat[name].swapaxes(0, 1)]
+        for name, (active, every) in self.outputs.items():
+            values = flat[name][: 1 if name in self.once else None].swapaxes(0, 1)
+            active[samples], every[samples] = list(map(np.count_nonzero, values)), values[0].size
 
     def operations(self) -> Operations:
-        outputs = self.steps * sum(node.size for node in self.model.populations)
-        sparsity = 1 - np.sum(list(self.spikes.values()), 0) / outputs
-        return Operations(self.accumulates, self.multiplies, self.dense, sparsity)
+        active, every = np.sum(list(self.outputs.values()), 0)
+        return Operations(self.accumulates, self.multiplies, self.dense, 1 - active / every)
+
+
+def _activations(model: Network) -> dict[str, str]:
+    """The nodes that NeuroBench takes for activations, each with the module that it came from."""
+    modules = model.model_size.activations if model.model_size else ()
+    functions = [node.name for node in model.nodes if isinstance(node, Function)]
+    found = {name: re.split("[#/]", name)[0] for name in functions}
+    found = {name: module for name, module in found.items() if module in modules}
+    return found | {node.name: node.name.partition("#")[0] for node in model.populations}
 
 
 def _parts(model: Network, feed: Feed) -> Iterator[Feed]:

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import snntorch as snn
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from task_models import OUTPUTS, SAMPLES, SPIKES, STEPS, Decoder, converted
+from torch import nn
 
 import neurosar
 from neurosar import NeurosarError, NeurosarWarning, simulate
@@ -113,6 +115,7 @@ def test_a_square_of_samples_and_steps_is_read_as_the_result_or_refused():
             lambda y: y[-3:].mean(0).argmax(1),
         ),
         (lambda y: y.sum(dim=0).argmin(dim=1), LABELS, lambda y: y.sum(0).argmin(1)),
+        (lambda y: y.sum(0).max(1)[1], LABELS, lambda y: y.sum(0).argmax(1)),
         (lambda y: y[-1, :, :2] * 2, np.full((SAMPLES, 2), 0.1), lambda y: y[-1, :, :2] * 2),
         (lambda y: y.sum(2), np.zeros((STEPS, SAMPLES)), lambda y: y.sum(2).T),
     ],
@@ -124,6 +127,15 @@ def test_a_function_s_answers_outlive_it(function, labels, by_hand, tmp_path):
     assert_allclose(run.predictions, by_hand(result), atol=1e-5)
     assert_allclose(run.original_predictions, by_hand(result), atol=1e-5)
     assert neurosar.report(run).metrics
+
+
+def test_a_readout_of_voltages_finds_them_among_the_outputs():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 5), snn.Synaptic(0.5, 0.9, init_hidden=True, output=True))
+    wanted = torch.stack([model(step)[2] for step in SPIKES]).amax(0).detach()
+    network = neurosar.convert(model, SPIKES[0], "float", steps=STEPS, readout="max")
+    assert_allclose(simulate(network, SPIKES).values, wanted, atol=1e-5)
+    assert any("output 2" in note for note in network.notes)
 
 
 def test_a_network_keeps_its_readout_but_for_a_function(tmp_path):

@@ -177,5 +177,5 @@ def test_the_command_compares_both_kinds_without_torch_or_matplotlib(run, tmp_pa
     assert result.stdout.endswith("set()\n")
     assert "different-samples" in result.stdout
     saved = json.loads((tmp_path / "both.json").read_text())
-    assert (saved["version"], [each["kind"] for each in saved["runs"]]) == (4, ["fpga", "spiking"])
+    assert (saved["version"], [each["kind"] for each in saved["runs"]]) == (5, ["fpga", "spiking"])
     assert saved["runs"][0]["energy"] == neurosar.report(run).energy

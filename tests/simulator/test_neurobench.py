@@ -88,6 +88,21 @@ def test_the_whole_set_equals_neurobenchs_on_samples_of_unequal_lengths(task, tm
         assert found[name] == pytest.approx(figure, rel=1e-5), name
 
 
+def test_relu_and_sigmoid_modules_count_as_activations(tmp_path):
+    torch.manual_seed(0)
+    relu, lif = nn.ReLU(), snn.Leaky(0.5, threshold=0.2, init_hidden=True)
+    model = nn.Sequential(nn.Linear(4, 6), relu, nn.Linear(6, 5), nn.Sigmoid(), lif)
+    given = torch.randn(7, 3, 4)
+    neurosar.convert(model, given[0], "float", steps=7).save(tmp_path / "net.h5")
+    found = neurosar.neurobench(neurosar.load(tmp_path / "net.h5"), given)
+    silent = int((torch.stack([model(step) for step in given]) == 0).sum())
+    zeros = int((model[:2](given) == 0).sum())
+    assert zeros
+    assert found["ActivationSparsity"] == pytest.approx((zeros + silent) / (21 * 16))
+    by_layer = {"1": zeros / (21 * 6), "3": 0, "4": silent / (21 * 5)}
+    assert found["ActivationSparsityByLayer"] == pytest.approx(by_layer)
+
+
 def test_figures_that_need_a_torch_module_are_none_for_a_nir_file(tmp_path):
     model = pruned_model()
     model[4] = snn.Leaky(0.5, init_hidden=True, output=True)

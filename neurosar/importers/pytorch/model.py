@@ -2,12 +2,14 @@
 
 import inspect
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -30,6 +32,7 @@ from neurosar.models.old_snntorch import ask_for_release
 from neurosar.models.trained import Description, description_of, model_from
 from neurosar.models.unsaved import unloaded_tensors
 from neurosar.network.graph import Network
+from neurosar.network.nodes import Membrane
 from neurosar.network.readout_choice import with_readout
 
 _log = logging.getLogger(__name__)
@@ -89,6 +92,26 @@ def import_model(
     trace = first_that_works(model, styles, steps, output, unloaded)
     if described:
         trace.network = as_trained(trace.network, described, output == described.output)
+    return trace
+
+
+def with_voltages(trace: Trace, imported: Callable[[int], Trace]) -> Trace:
+    """If the output is some neurons' spikes and forward also returns their voltage, take that."""
+    spikes = trace.network.output
+    if spikes not in trace.network.spiking:
+        return trace
+    for place in range(1, 4):  # snnTorch's neurons return their voltage as the fourth at the latest
+        with suppress(CannotConvert):
+            other = imported(place)
+            node = other.network[other.network.output]
+            if not (isinstance(node, Membrane) and node.sources == (spikes,)):
+                continue
+            # A current comes as the voltage of other neurons, which may have the same name.
+            settings = (vars(each.network[spikes]).values() for each in (trace, other))
+            if all(map(np.array_equal, *settings)):
+                note = f"The readout reads the voltage of '{spikes}', which is output {place}."
+                other.network = replace(other.network, notes=(*other.network.notes, note))
+                return other
     return trace
 
 
