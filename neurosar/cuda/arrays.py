@@ -20,7 +20,7 @@ _ALIKE = """add subtract multiply divide floor_divide remainder negative maximum
     sign floor ceil trunc sqrt square exp expm1 log log1p tanh sin cos arctan erf isfinite isnan
     greater greater_equal less less_equal not_equal bitwise_and bitwise_or bitwise_xor logical_and
     logical_or logical_xor logical_not matmul"""
-_UFUNCS = {name: getattr(torch, name) for name in _ALIKE.split()} | {
+_UFUNCS: dict[str, Any] = {name: getattr(torch, name) for name in _ALIKE.split()} | {
     "equal": torch.eq,
     "rint": torch.round,
     "power": torch.pow,
@@ -205,7 +205,7 @@ class DeviceArray(NDArrayOperatorsMixin):
 
 def _sample(operand: Any) -> Any:
     """Something small to which NumPy gives the same type."""
-    if isinstance(operand, DeviceArray | np.ndarray) and getattr(operand, "ndim", 0):
+    if isinstance(operand, DeviceArray | np.ndarray) and operand.ndim:
         return np.ones(1, operand.dtype)
     return np.ones((), operand.dtype) if isinstance(operand, DeviceArray) else operand
 

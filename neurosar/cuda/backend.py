@@ -116,7 +116,7 @@ class _Pass:
 
     def queued(self, batch: Batch, first: int) -> Iterator[Callable[[], Results]]:
         """Queue a batch, in halves if the memory runs out. Each function waits for its results."""
-        job, device, samples = self.job, self.job.plan.device, batch[0].shape[1]
+        device, samples = self.job.plan.device, batch[0].shape[1]
         is_last = first + samples == self.feed.samples
         with working_on(device):
             try:

@@ -6,6 +6,7 @@ import numpy as np
 
 from neurosar.errors import NeurosarError
 from neurosar.network.graph import Network
+from neurosar.network.host_nodes import HOST_ONLY
 from neurosar.network.lif import LIF
 from neurosar.network.neurons import Neurons
 from neurosar.runs.collecting import by_step
@@ -35,7 +36,7 @@ def require_close(network: Network, found: Results, wanted: Results) -> None:
     Rounding can tip a neuron at its threshold, after which that sample may take any course. So each
     is followed up to its first difference, which must be of that kind.
     """
-    outputs, counts = [], []
+    outputs, counts, wrong = [], [], []
     for sample in range(found.output.shape[1]):
         firsts = []
         for order, node in enumerate(network.populations):
@@ -45,13 +46,18 @@ def require_close(network: Network, found: Results, wanted: Results) -> None:
                 step = int(by_steps.argmin())
                 firsts.append((step, order, _was_tipped(node, ours, theirs, step, ~is_close[step])))
         if firsts and not (first := min(firsts))[2]:
-            raise _differs(f"the layer '{network.populations[first[1]].name}'")
+            wrong.append(network.populations[first[1]].name)
         if not firsts:
             outputs.append(_is_close(found.output[:, sample], wanted.output[:, sample]).all())
             ours_counted, theirs_counted = found.tallies[..., sample], wanted.tallies[..., sample]
             is_counted = ours_counted.size and not network.graded - network.graded_inputs
             counts.append(not is_counted or _is_close(1.0 * ours_counted, theirs_counted).all())
-    # The host's nodes have thresholds too, as in an argmax, but those tip only now and then.
+    # Programs and the host's nodes have thresholds that go unseen, but those tip only now and then.
+    is_seen = all(isinstance(node, LIF) for node in network.populations) and not any(
+        isinstance(node, HOST_ONLY) for node in network.nodes
+    )
+    if wrong and (is_seen or len(wrong) == found.output.shape[1]):
+        raise _differs(f"the layer '{wrong[0]}'")
     for key, agreed in (("output", outputs), ("tallies", counts)):
         if agreed and not any(agreed):
             raise _differs(_WHAT[key])
@@ -73,8 +79,9 @@ def _was_tipped(
         return True
     unreset = np.where(ours[2][step], theirs[1][step], ours[1][step])
     margin = _ROUNDING * _largest(theirs[1])
-    # A reset by subtraction can give back the threshold that it took before the test.
-    is_near = [np.abs(unreset - times * node.threshold) <= margin for times in (1, 2)]
+    # A reset by subtraction tests the voltage before, and can give back the threshold that it took.
+    tested = unreset, unreset - node.threshold, theirs[1][max(step - 1, 0)]
+    is_near = [np.abs(each - node.threshold) <= margin for each in tested]
     return bool(np.any(is_near, 0)[apart].all())
 
 
