@@ -1,5 +1,6 @@
 """The exceptions that users are meant to see."""
 
+import traceback
 from collections.abc import Sequence
 from numbers import Integral
 
@@ -87,3 +88,12 @@ def whole_number(name: str, value: object, low: int, high: int | None = None) ->
 
 def how_to_install(extra: str) -> str:
     return f'In a clone of neurosar, install it with: pip install ".[{extra}]"'
+
+
+def lightened(error: NeurosarError) -> NeurosarError:
+    """Free the variables that an error's traceback holds, so that it can be kept for later."""
+    link: BaseException | None = error
+    while link:
+        traceback.clear_frames(link.__traceback__)
+        link = link.__context__
+    return error

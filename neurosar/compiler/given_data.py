@@ -13,7 +13,7 @@ from neurosar.data.event_files import holds_events
 from neurosar.data.events import Recordings
 from neurosar.data.fitting import Gathered, fitted
 from neurosar.data.gathering import Reading, gathered
-from neurosar.errors import NeurosarError, NoNeurons
+from neurosar.errors import NeurosarError, NoNeurons, lightened
 from neurosar.network.graph import Network
 from neurosar.network.nodes import Input, Shape
 from neurosar.targets import Hardware
@@ -104,7 +104,7 @@ class GivenData:
                 except NoNeurons:
                     raise
                 except NeurosarError as error:
-                    errors.append(error.with_traceback(None))  # which holds the probes
+                    errors.append(lightened(error))
         if not given:
             own = " and ".join(str(list(each)) for each in _shapes(data)[0])
             errors[0].args = (
@@ -112,6 +112,21 @@ class GivenData:
                 "takes another, give an example or input_shape (--input-shape), and steps.",
             )
         raise errors[0]
+
+    def imported_with_steps(self, attempt: Callable[[int | None], "Trace"]) -> "Trace":
+        """Import a model by its example. If that is one step, the data may show the steps."""
+        from neurosar.importers.pytorch.trace import NeedsSteps
+
+        try:
+            return attempt(None)
+        except NeedsSteps:
+            if self.data is None:
+                raise
+            inputs = attempt(_TRACED_STEPS[0]).network.model_inputs
+            data = self._gathered({node.name: node.shape for node in inputs}, None)
+            if not isinstance(data, Dataset) or not (steps := _steps(fitted(data, inputs))[0]):
+                raise
+        return attempt(steps)
 
     def _gathered(self, shapes: dict[str, Shape], steps: int | None, is_early: bool = False) -> Any:
         if isinstance(self.data, Gathered) or (is_early and shapes and _is_array_file(self.data)):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from neurosar.errors import BadFileError, NeurosarError
+from neurosar.errors import BadFileError, NeurosarError, how_to_install
 
 Read = tuple[Any, tuple[int, int] | None]
 """The events, and the sensor's width and height if the file gives them."""
@@ -42,9 +42,7 @@ def read_events(path: Path, name: str) -> Read:
 def _package(name: str) -> ModuleType:
     spec = importlib.util.find_spec(name)
     if spec is None or spec.origin is None:
-        raise NeurosarError(
-            f"Files of events are read with {name}. Install it: pip install 'neurosar[events]'."
-        )
+        raise NeurosarError(f"Files of events are read with {name}. {how_to_install('events')}")
     if name != "tonic":
         return importlib.import_module(name)
     # Its readers need only NumPy, while the package would load torch and librosa.

@@ -72,6 +72,15 @@ def gathered(given: Any, shapes: Shapes, reading: Reading) -> Any:
     return _read(samples, Origin.of(samples), shapes, reading, options)
 
 
+def is_data(given: Any) -> bool:
+    """Whether this can only be data, and not what a model's forward takes."""
+    first = given[0] if isinstance(given, list | tuple) and given else given
+    if isinstance(first, np.ndarray):
+        return is_events(first)
+    is_data_set = any(kind.__name__ == "Dataset" for kind in type(given).__mro__)
+    return is_data_set or is_loader(given) or isinstance(given, Events)
+
+
 def _from_files(path: Path, shapes: Shapes, reading: Reading, options: Events) -> Gathered:
     with open_recordings(path, reading.part, reading.usual_part) as files:
         if files.is_in_microseconds:

@@ -21,7 +21,10 @@ def probe(
     levels = np.linspace(0.6, 0.05, samples, dtype=np.float32).reshape(-1, *[1] * len(shape))
     if spread is None:
         return (uniform < levels).astype(np.float32)
-    return spread[0] + (spread[1] - spread[0]) * uniform ** (1 / levels - 1)
+    uniform **= 1 / levels - 1
+    uniform *= spread[1] - spread[0]
+    uniform += spread[0]
+    return uniform
 
 
 def not_spikes(node: Input, given: np.ndarray) -> NeurosarError:

@@ -196,8 +196,8 @@ def styles_of_shapes(
     spread = (0.0, 1.0) if kind == "values" else None
     style = partial(Style, is_example=False, kind=kind)
     if steps:
-        for axes in _SEQUENCE_AXES:
-            yield style([probe(shape, steps, samples, spread) for shape in shapes], axes)
+        sequences = [probe(shape, steps, samples, spread) for shape in shapes]
+        yield from (style(sequences, axes) for axes in _SEQUENCE_AXES)
     yield style([probe(shape, 1, samples, spread) for shape in shapes], None)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from neurosar.errors import NeurosarError, NoNeurons, UnsupportedError
+from neurosar.errors import NeurosarError, NoNeurons, UnsupportedError, lightened
 from neurosar.importers.pytorch.caller import ModelFails
 from neurosar.importers.pytorch.calling import (
     Style,
@@ -168,9 +168,8 @@ def first_that_works(
                 is_doubtful = is_opened and any(type(x) is NeedsSteps for _, x in failures)
                 is_layout = is_doubtful or isinstance(error, WrongLayout)
                 is_real = isinstance(error, CannotConvert) and not is_layout
-                failures.append(
-                    ((is_real, isinstance(error, NeedsSteps), trace.watcher.operations), error)
-                )
+                rank = is_real, isinstance(error, NeedsSteps), trace.watcher.operations
+                failures.append((rank, lightened(error)))
                 # It ran, so only a batch size that the user chose can be what it lacked.
                 if isinstance(error, CannotConvert) and style.inputs[0].shape[1] == 1:
                     break
