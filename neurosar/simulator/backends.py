@@ -128,8 +128,13 @@ class Cuda(Backend):
     """An NVIDIA GPU, through Triton and torch."""
 
     name = "cuda"
-    packages = ("numpy", "numba", "torch", "triton")
     is_fast = True
+
+    @property
+    def packages(self) -> tuple[str, ...]:  # type: ignore[override]
+        import triton  # some builds of torch install it under another name
+
+        return "numpy", "numba", "torch", f"triton=={triton.__version__}"
 
     def accepted(self, inputs: object) -> object:
         from neurosar.cuda.device import chosen_device
