@@ -4,6 +4,9 @@ Tensors on torch's meta device have no values, so reading one fails, as does mix
 host's.
 """
 
+from contextlib import nullcontext
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -15,7 +18,7 @@ from same_runs import KINDS
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from neurosar.cuda import counting
+from neurosar.cuda import counting, device
 from neurosar.cuda.batch import Job
 from neurosar.cuda.feeding import Fed, on_device
 from neurosar.cuda.hashing import DeviceHash
@@ -113,3 +116,38 @@ def test_types_are_promoted_as_numpy_does(dtype, compute):
     found, wanted = compute(held(given)), compute(given)
     assert found.dtype == wanted.dtype
     assert_array_equal(np.asarray(found), wanted)
+
+
+def test_copies_are_pinned_on_streams_of_their_own_and_ordered_with_the_work(monkeypatch):
+    log, empty, gpu = [], torch.empty, torch.device("cuda", 0)
+
+    def stream(name):
+        event = SimpleNamespace(synchronize=lambda: log.append(f"host waits for {name}"))
+        return SimpleNamespace(
+            name=name,
+            wait_stream=lambda other: log.append(f"{name} waits for {other.name}"),
+            record_event=lambda: event,
+        )
+
+    def pinned(*sides, pin_memory, **options):
+        assert pin_memory
+        return empty(*sides, **options)
+
+    def to(self, _, non_blocking):
+        assert non_blocking
+        return self.clone()
+
+    monkeypatch.setattr(device, "_stream", lambda _, direction: stream(direction))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: stream("work"))
+    monkeypatch.setattr(torch.cuda, "stream", lambda on: nullcontext(log.append(f"on {on.name}")))
+    monkeypatch.setattr(torch, "empty", pinned)
+    monkeypatch.setattr(torch.Tensor, "to", to)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda _, on: log.append(f"{on.name} holds"))
+    given = np.arange(6, dtype=np.float32).reshape(2, 3)
+    fetch = device.fetching({"x": device.sent(given, gpu).T}, gpu)
+    assert log == [
+        *("on in", "work waits for in", "work holds"),
+        *("out waits for work", "on out", "out holds"),
+    ]
+    assert_array_equal(fetch()["x"], given.T)
+    assert log[-1] == "host waits for out"
