@@ -19,7 +19,7 @@ from neurosar.compiler.repair.lessons import REPAIR_SAMPLES
 from neurosar.compiler.rewriting import rewrites_of
 from neurosar.compiler.stock_step import as_stock
 from neurosar.data.events import check_step_time
-from neurosar.data.gathering import Reading
+from neurosar.data.gathering import Reading, is_data
 from neurosar.data.matching import described_by
 from neurosar.data.meaning import with_meanings_of
 from neurosar.data.sources import make_feed
@@ -85,6 +85,7 @@ def convert(
             spiking module's method stands in for its forward.
         example: What the module's forward takes: a tensor, a tuple of its arguments, or a dict,
             which may be its keyword arguments. If it holds only 0 and 1, the input is spikes.
+            Events, a data set or a loader in this place are taken as `data`.
         target: "float", the name of a built-in chip, or the path of a hardware file.
         steps: How many steps make an inference. It is needed if forward takes one step at a time.
         step_time: The seconds in a step, by which events are binned. The network remembers it.
@@ -156,6 +157,8 @@ def convert(
     if input_kind not in (None, "spikes", "values"):
         raise NeurosarError(f"input_kind is 'spikes' or 'values', not '{input_kind}'.")
 
+    if is_data(example):
+        example, data = None, example if data is None else data
     if repair and data is None:
         raise NeurosarError(
             "A repair fits the network to the model's outputs on real input, so it needs data "
@@ -233,11 +236,12 @@ def convert(
         given.reading = replace(reading, usual_step_time=described.step_time if described else None)
         try:
             with ONE_AT_A_TIME, as_in_release(getattr(model, "__self__", model), snntorch_version):
-                trace = (
-                    given.imported(imported_as, input_shape, input_kind, steps, hardware)
-                    if example is None and not is_described
-                    else imported_as(input_shape, input_kind, steps)
-                )
+                if example is None and not is_described:
+                    trace = given.imported(imported_as, input_shape, input_kind, steps, hardware)
+                elif steps is None:
+                    trace = given.imported_with_steps(partial(imported_as, input_shape, input_kind))
+                else:
+                    trace = imported_as(input_shape, input_kind, steps)
                 trace.network = with_readout(trace.network, readout)
                 data = given.opened(trace.network)
                 _log.info("Checking the import against the model")

@@ -228,6 +228,14 @@ def test_convert_takes_the_shape_the_kind_and_the_steps_from_events(flat, tmp_pa
     assert run.step_time == 1e-3
 
 
+def test_convert_takes_events_as_the_example_and_their_steps_beside_one():
+    wanted = neurosar.simulate(network("values"), FRAMES).output
+    for example, data in ((RECORDINGS, None), (torch.tensor(FRAMES[0][:3]).float(), RECORDINGS)):
+        converted = neurosar.convert(model(), example, "float", data=data, step_time=1e-3)
+        assert converted.steps == 20
+        np.testing.assert_array_equal(neurosar.simulate(converted, RECORDINGS).output, wanted)
+
+
 @pytest.mark.slow
 def test_a_model_that_always_runs_the_same_steps_gets_those_of_each_recording():
     class Fixed(torch.nn.Module):

@@ -1,5 +1,6 @@
 """The way into the importer of spiking torch models."""
 
+import gc
 import inspect
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -36,6 +37,7 @@ from neurosar.network.nodes import Membrane
 from neurosar.network.readout_choice import with_readout
 
 _log = logging.getLogger(__name__)
+_LARGE_PROBE = 1 << 22
 
 
 def import_model(
@@ -156,9 +158,12 @@ def first_that_works(
             "The example's inputs must all be sequences of one length, or all have no time axis. "
             "Repeat a still one for each step."
         )
+    probe_size = max(style.inputs[0].size for style in styles)
     for is_opened, style in product([False, True] if can_be_opened(model) else [False], styles):
         for samples in style.batch_sizes():
             trace = Trace(model, style, samples, output, unloaded, is_opened)
+            if failures and probe_size > _LARGE_PROBE:
+                gc.collect()  # A failed trace refers to itself, and holds its probes.
             try:
                 return trace.run(steps)
             except NeurosarError as error:
