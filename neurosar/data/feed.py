@@ -27,7 +27,8 @@ class Feed:
     start: int = 0
     """In a shard, this is the number that its first sample has in the whole data."""
     labels: np.ndarray | None = None
-    """They have the form of the readout's answers, with the samples first."""
+    """They have the form of the readout's answers, with the samples first. Those for each step of
+    samples of unequal lengths lie end to end, as [steps of all, ...]."""
     readout: Readout = field(default_factory=Readout)
     classes: tuple[str, ...] | None = None
     origin: str = "arrays"
@@ -52,6 +53,23 @@ class Feed:
     def total_steps(self) -> int:
         return self.samples * self.steps if self.lengths is None else int(self.lengths.sum())
 
+    @property
+    def label_ends(self) -> np.ndarray | None:
+        """Where each sample's labels end, if they lie end to end."""
+        return (
+            None if self.lengths is None or not self.readout.is_per_step else self.lengths.cumsum()
+        )
+
+    @property
+    def padded_labels(self) -> np.ndarray | None:
+        """The labels with their samples first, even if that takes padding."""
+        if self.labels is None or self.lengths is None or not self.readout.is_per_step:
+            return self.labels
+        shape = self.samples, self.steps, *self.labels.shape[1:]
+        found = np.full(shape, self.readout.padding, self.labels.dtype)
+        found[np.arange(self.steps) < self.lengths[:, None]] = self.labels
+        return found
+
     def batches(self, size: int) -> Iterator[Batch]:
         for batch in self.sparse_batches(size):
             yield [np.asarray(array) for array in batch]
@@ -68,14 +86,12 @@ class Feed:
             for left, batch in zip(range(samples, 0, -size), self.read(size), strict=False):
                 yield [array[:, :left] for array in batch]
 
-        labels = None if self.labels is None else self.labels[:samples]
+        rows = samples if (ends := self.label_ends) is None else ends[samples - 1]
+        labels = None if self.labels is None else self.labels[:rows]
         lengths = None if self.lengths is None else self.lengths[:samples]
         steps = self.steps if lengths is None else int(lengths.max())
         if lengths is not None:
             read = self.part(np.arange(samples)).read  # type: ignore[assignment]
-            labels = (
-                labels[:, :steps] if labels is not None and self.readout.is_per_step else labels
-            )
         return replace(
             self, samples=samples, steps=steps, read=read, labels=labels, lengths=lengths
         )

@@ -21,6 +21,9 @@ USUALLY_IGNORED = (-100, -1, 255)
 MAX_CLASSES = 1_000_000
 """The limit where a function gives the classes, so that no output shows their number."""
 
+_CHANCE = 0.01
+"""How often the labels may lack their highest classes by chance, if they are to show the number."""
+
 _ONE_A_SAMPLE = (
     "For one label a sample, say how the steps are read, as in readout='last regression' or "
     "'mean regression'."
@@ -37,23 +40,28 @@ def labelled(
     classes: Classes | None,
     asked: Asked = None,
     samples_first: bool | None = True,
+    defines_classes: bool = False,
 ) -> Feed:
     """Give a feed its readout, and its labels in the form of that readout's answers.
 
     `samples_first` is True for the labels that come with a data set, which have their samples
     first. Others are laid out as the model's result is. It is None if both are likely.
+    With `defines_classes`, as in training, there is no class beyond those of the labels.
     """
     readout = outlet.readout(asked, feed.steps)
-    if not readout.population and (count := _class_count(labels, classes or outlet.classes)):
+    given = None if labels is None else _as_given(labels, feed)
+    if not readout.population and (count := _class_count(given, classes or outlet.classes)):
+        if not (defines_classes or classes or outlet.classes):
+            _require_all_classes(given, count, math.prod(outlet.shape))
         readout = outlet.readout(f"{readout.words} classes={count}")
         text = (
             f"Each of the {count} classes is taken to have {readout.population} outputs in a row."
         )
         feed = replace(feed, notes=(*feed.notes, text))
-    if labels is None:
+    if given is None:
         return replace(feed, readout=readout, classes=outlet.classes)
     readout.require_function()
-    given, shape = _as_given(labels, feed), readout.shape(outlet.shape)
+    shape = readout.shape(outlet.shape)
     if (shown := _shown_by(given, readout, outlet, feed)) != readout:
         readout, text = shown, f"Going by the labels, the readout gives {shown.described()}."
         feed = replace(feed, notes=(*feed.notes, text))
@@ -65,7 +73,7 @@ def labelled(
     readout.require_answers(outlet.shape)
     if readout.task == "regression":
         found = _arranged(given, shape, readout, outlet, feed, samples_first)
-        return replace(feed, readout=readout, labels=_targets(found, readout, outlet, feed))
+        return _with_targets(replace(feed, readout=readout), found, outlet)
     each = shape if readout.is_decided else shape[1:] if readout.task == "map" else ()
     found = _arranged(given, each, readout, outlet, feed, samples_first)
     known = readout.classes(outlet.shape)
@@ -84,14 +92,38 @@ def _as_given(labels: Any, feed: Feed) -> Given:
     return as_labels(labels)
 
 
-def _class_count(labels: object, classes: Classes | None) -> int:
+def _class_count(labels: Given | None, classes: Classes | None) -> int:
     if classes or labels is None:
         return len(classes or ())
-    found = as_labels(labels)
+    if columns := _one_hot_columns(labels):
+        return columns
+    found = _flat(labels)
     if found.dtype.kind not in "buif":
         return len(np.unique(found))
-    is_one_hot = found.ndim == 2 and found.shape[1] > 1 and _is_shares(found, found.shape[1])
-    return found.shape[1] if is_one_hot else int(np.nan_to_num(found).max(initial=0)) + 1
+    return int(np.nan_to_num(found).max(initial=0)) + 1
+
+
+def _flat(labels: Given) -> np.ndarray:
+    return np.concatenate(labels, None) if isinstance(labels, list) else labels.ravel()
+
+
+def _one_hot_columns(labels: Given) -> int:
+    is_table = len({*map(np.shape, labels)}) == 1 if isinstance(labels, list) else True
+    found = np.asarray(labels if is_table else ())
+    has_columns = found.ndim == 2 and found.shape[1] > 1 and found.dtype.kind in "buif"
+    return found.shape[1] if has_columns and _is_shares(found, found.shape[1]) else 0
+
+
+def _require_all_classes(labels: Given | None, count: int, outputs: int) -> None:
+    """Refuse to go by labels that could well be those of more classes, with smaller populations."""
+    if labels is None or _one_hot_columns(labels) or count >= outputs or outputs % count:
+        return
+    found, more = _flat(labels), next(x for x in range(count + 1, outputs + 1) if not outputs % x)
+    if (count / more) ** len(found) > _CHANCE or len(np.unique(found)) <= max(count / 2, 1):
+        raise NeurosarError(
+            f"These labels do not show whether the {outputs} outputs stand for {count} classes or "
+            f"for more. Say it, as in readout='population classes={count}'."
+        )
 
 
 def _shown_by(given: Given, readout: Readout, outlet: Outlet, feed: Feed) -> Readout:
@@ -143,14 +175,15 @@ def _arranged(
     feed: Feed,
     samples_first: bool | None,
 ) -> np.ndarray:
-    """The labels as [samples, *each] or [samples, steps, *each]. Sides of 1 may be left out."""
+    """The labels as a `Feed` holds them. Sides of 1 may be left out."""
     if not isinstance(given, list):
         given = as_array(given)
     rows = (feed.samples, feed.steps) if readout.is_per_step else (feed.samples,)
     places = _places_in_result(readout, outlet, len(each))
     if isinstance(given, list):
         if readout.is_per_step:
-            return _padded(given, each, places, feed)
+            found = _end_to_end(given, each, places, feed)
+            return found.reshape(rows + each) if feed.lengths is None else found
         if len({part.shape for part in given}) > 1:
             raise _misfit(given[0].shape, rows + each, readout, "each sample's labels differ, as")
         given, samples_first = np.stack(given), True
@@ -166,7 +199,7 @@ def _arranged(
             f"There are {feed.steps} samples of {feed.steps} steps, so the labels' shape does "
             "not show which comes first. Pass them as a list with an array for each sample."
         )
-    return fits[0]
+    return fits[0] if feed.lengths is None else readout.rows(fits[0], feed.lengths)
 
 
 def _is_merged(outlet: Outlet) -> bool:
@@ -203,21 +236,23 @@ def _moved(given: np.ndarray, rows: Shape, each: Shape, places: Sequence[int]) -
     return np.moveaxis(given.reshape(wanted), places, range(len(rows)))
 
 
-def _padded(given: list[np.ndarray], each: Shape, places: Sequence[int], feed: Feed) -> np.ndarray:
+def _end_to_end(
+    given: list[np.ndarray], each: Shape, places: Sequence[int], feed: Feed
+) -> np.ndarray:
     """Each sample's labels have their steps where the result has them, or else all first."""
-    found = np.zeros((feed.samples, feed.steps, *each), np.result_type(*{x.dtype for x in given}))
     lengths = [feed.steps] * feed.samples if feed.lengths is None else feed.lengths.tolist()
     for place in (places[1] - (places[0] < places[1]), 0):
-        for sample, (part, steps) in enumerate(zip(given, lengths, strict=True)):
+        found = []
+        for part, steps in zip(given, lengths, strict=True):
             fits = (_moved(part, (count,), each, [place]) for count in (steps, feed.steps))
             if (fitting := next((x for x in fits if x is not None), None)) is None:
                 break
-            found[sample, :steps] = fitting[:steps]
+            found.append(fitting[:steps])
         else:
-            return found
+            return np.concatenate(found)
     raise NeurosarError(
-        f"Sample {sample} has {steps} steps, so its labels must have the shape {[steps, *each]}, "
-        f"not {list(part.shape)}. {_ONE_A_SAMPLE}"
+        f"Sample {len(found)} has {steps} steps, so its labels must have the shape "
+        f"{[steps, *each]}, not {list(part.shape)}. {_ONE_A_SAMPLE}"
     )
 
 
@@ -229,37 +264,35 @@ def _misfit(shape: Shape, wanted: Shape, readout: Readout, what: str) -> Neurosa
     )
 
 
-def _within(feed: Feed, readout: Readout, labels: np.ndarray) -> np.ndarray:
-    """Which of the labels lie before their sample's end."""
-    found = np.ones(labels.shape, bool)
-    if readout.is_per_step and feed.lengths is not None:
-        found[np.arange(feed.steps) >= feed.lengths[:, None]] = False
-    return found
+def _first_sample(feed: Feed, marked: np.ndarray) -> int:
+    """The first sample that has one of the marked labels."""
+    row = int(np.argwhere(marked)[0, 0])
+    return row if (ends := feed.label_ends) is None else int(np.searchsorted(ends, row, "right"))
 
 
-def _targets(given: np.ndarray, readout: Readout, outlet: Outlet, feed: Feed) -> np.ndarray:
-    if not readout.is_per_step:
+def _with_targets(feed: Feed, found: np.ndarray, outlet: Outlet) -> Feed:
+    if not feed.readout.is_per_step:
         for steps in {feed.steps} if feed.lengths is None else set(feed.lengths.tolist()):
             outlet.signature.require_known_at(steps)
-    found = np.where(_within(feed, readout, given), given, 0)
     if not (is_finite := np.isfinite(found)).all():
         raise NeurosarError(
-            f"The targets of sample {np.argwhere(~is_finite)[0, 0]} are not all finite. Fill them "
-            "in, or leave that sample out."
+            f"The targets of sample {_first_sample(feed, ~is_finite)} are not all finite. Fill "
+            "them in, or leave that sample out."
         )
-    return np.ascontiguousarray(found, found.dtype if found.dtype == np.float32 else np.float64)
+    dtype = found.dtype if found.dtype == np.float32 else np.float64
+    return replace(feed, labels=np.array(found, dtype, order="C"))
 
 
 def _with_classes(feed: Feed, given: np.ndarray, count: int | None) -> Feed:
-    readout, within = feed.readout, _within(feed, feed.readout, given)
+    ignored = feed.readout.ignored
     marks = [label for label in USUALLY_IGNORED if not 0 <= label < (count or 255)]
-    is_ignored = np.isin(given, marks if readout.ignored is None else readout.ignored) & within
-    is_scored = within & ~is_ignored
+    is_ignored = np.isin(given, marks if ignored is None else ignored)
+    is_scored = ~is_ignored
     is_wrong = is_scored & ~((given >= 0) & (given < (count or MAX_CLASSES)) & (given % 1 == 0))
     if is_wrong.any():
         raise NeurosarError(
-            f"Sample {np.argwhere(is_wrong)[0, 0]} has the label {given[is_wrong][0]}, but labels "
-            f"must be whole numbers from 0 to {(count or MAX_CLASSES) - 1}. To leave one "
+            f"Sample {_first_sample(feed, is_wrong)} has the label {given[is_wrong][0]}, but "
+            f"labels must be whole numbers from 0 to {(count or MAX_CLASSES) - 1}. To leave one "
             "out of the scores, add ignore=N to the readout."
         )
     if not is_scored.any():
@@ -267,7 +300,7 @@ def _with_classes(feed: Feed, given: np.ndarray, count: int | None) -> Feed:
     notes = feed.notes
     if is_ignored.any():
         which = " or ".join(str(int(label)) for label in np.unique(given[is_ignored]))
-        notes += (f"{is_ignored.sum():,} of {within.sum():,} labels are {which}, and not scored.",)
+        notes += (f"{is_ignored.sum():,} of {given.size:,} labels are {which}, and not scored.",)
     labels = np.where(is_scored, given, 0).astype(np.int64, order="C")
     labels[~is_scored] = NO_CLASS
     return replace(feed, labels=labels, notes=notes)

@@ -26,7 +26,9 @@ def windows(feed: Feed, most: int, steps: int) -> Feed:
             parts.append([each[np.arange(steps) % len(each)] for each in found])
     arrays = [np.concatenate(each, axis=1) for each in zip(*parts, strict=True)]
     if (lengths[picked] == steps).all():
-        labels = None if feed.labels is None or steps != feed.steps else feed.labels[picked]
+        labels = (
+            None if steps != feed.steps or (known := feed.padded_labels) is None else known[picked]
+        )
         return Feed.of(arrays, steps, origin=feed.origin, labels=labels, readout=feed.readout)
     origin = f"{feed.origin}, cut or repeated to {steps:,} steps"
     return Feed.of(arrays, steps, origin=origin, readout=feed.readout)

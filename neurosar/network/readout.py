@@ -82,6 +82,11 @@ class Readout:
         return self.over == "each-step"
 
     @property
+    def padding(self) -> int:
+        """What the labels and answers for each step have behind a sample's end."""
+        return 0 if self.task == "regression" else NO_CLASS
+
+    @property
     def is_function(self) -> bool:
         return self.function_shape is not None
 

@@ -50,7 +50,7 @@ class OverChips:
         if (answers := run.chip_predictions) is None:
             return None
         if not run.has_classes:
-            return cls(len(answers), None, (), None, _over_chips(run, answers))
+            return cls(len(answers), None, (), None, _over_chips(run.end_to_end))
         agreement = Spread.of((answers == run.predictions).mean(1))
         if run.labels is None:
             return cls(len(answers), None, (), agreement)
@@ -58,10 +58,10 @@ class OverChips:
         return cls(len(answers), Spread.of(right), tuple(right.tolist()), agreement)
 
 
-def _over_chips(run: Run, answers: np.ndarray) -> dict[str, Spread]:
-    if run.labels is None:
+def _over_chips(run: Run) -> dict[str, Spread]:
+    if run.labels is None or run.chip_predictions is None:
         return {}
-    found = [metrics_of(run.readout, run.labels, each, run.lengths) for each in answers]
+    found = [metrics_of(run.readout, run.labels, each) for each in run.chip_predictions]
     columns = {name: np.array([each[name] for each in found]) for name in found[0]}
     return {name: Spread.of(each) for name, each in columns.items() if np.isfinite(each).all()}
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from neurosar.findings import Finding, findings_in, notes_to_store, stored_notes
 from neurosar.network.coremap import CoreMap
 from neurosar.network.host_work import HostWork
 from neurosar.network.layers import LayerKind
-from neurosar.network.readout import NO_CLASS, Readout
+from neurosar.network.readout import Readout
 from neurosar.network.signature import Signature
 from neurosar.runs.answers import task_findings
 from neurosar.runs.cores import CoreCounts, Meters
@@ -32,15 +32,15 @@ from neurosar.runs.steps import (
     timeline_of,
 )
 from neurosar.runs.stopping import ClassLeads, Stopped
-from neurosar.runs.timeline import Ragged, Thinned, Timeline
+from neurosar.runs.timeline import Thinned, Timeline
 from neurosar.support import container
 from neurosar.targets import Hardware
 
 VERSION = 5
 """Version 4 lacks lengths and tasks, 3 host work, 2 the signature and port, and 1 the cores."""
 
-_ANSWERS = ("labels", "original_predictions", "original_scores", "kept_values")
-"""The members that are [samples, steps, ...] if each step has its own answer."""
+_ANSWERS = ("labels", "original_predictions", "chip_predictions", "original_scores", "kept_values")
+"""The members that have samples and then steps, if each step has its own answer."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -181,9 +181,24 @@ class Run:
         if self.kept_values is not None:
             return self.kept_values
         values = partial(self.readout.values, signature=self.signature)
-        if self.readout.is_per_step or not self.holds_all_steps:
-            return values(np.asarray(self.output), self.lengths)
+        if self.readout.is_per_step and self.lengths is not None:
+            own = [values(each[:, None]) for each in each_sample(self.output, self.lengths)]
+            return cast(np.ndarray, Steps(np.concatenate(own, 1), self.timeline, (1, 0)))
+        if not self.holds_all_steps:
+            return values(np.asarray(self.output))
         return by_sample(values, self.output, self.lengths)
+
+    def with_answers_as_steps(self) -> "Run":
+        """Let the answers that `end_to_end` has, and so a file, stand for padded arrays."""
+        if self.lengths is None or not self.readout.is_per_step:
+            return self
+        found: dict[str, Any] = {}
+        for name in _ANSWERS:
+            if (rows := getattr(self, name)) is not None:
+                axes = (2, 1) if name == "chip_predictions" else (1, 0)
+                padding = self.readout.padding if name in _ANSWERS[:3] else 0
+                found[name] = Steps(rows, self.timeline, axes, padding=padding)
+        return replace(self, **found)
 
     @cached_property
     def end_to_end(self) -> "Run":
@@ -194,8 +209,7 @@ class Run:
         """
         if self.lengths is None or not self.readout.is_per_step:
             return self
-        places, given = Ragged(self.lengths).places, {x: getattr(self, x) for x in _ANSWERS}
-        rows: Any = {name: x[places][None] for name, x in given.items() if x is not None}
+        rows: Any = {name: held(getattr(self, name)) for name in _ANSWERS}
         return replace(self, output=held(self.output), lengths=None, **rows)
 
     @cached_property
@@ -227,7 +241,7 @@ class Run:
         class, as with torch's argmax.
         """
         self.readout.require_answers(self.output.shape[2:])
-        return self.readout.answers(self.values, self.lengths)
+        return self.readout.answers(np.asarray(self.values), self.lengths)
 
     def stopped_early(self, margin: float) -> Stopped:
         """The answers if each sample ends once a class leads the second by `margin`."""
@@ -333,12 +347,4 @@ class Run:
         for key, kind in (("port", PortCounts), ("raster", Raster), ("provenance", Provenance)):
             if content.get(key):
                 rebuilt[key] = kind(**content[key])
-        if content.get("lengths") is not None and readout.is_per_step:
-            timeline = Ragged(content["lengths"])
-            for name in (name for name in _ANSWERS if content[name] is not None):
-                is_class = name in _ANSWERS[:2] and readout.task != "regression"
-                rows = content[name] - NO_CLASS * is_class  # so that its padding comes out as that
-                rebuilt[name] = np.asarray(Steps(rows, timeline, (1, 0)))
-                if is_class:
-                    rebuilt[name] += NO_CLASS
-        return cls(**content | rebuilt)
+        return cls(**content | rebuilt).with_answers_as_steps()

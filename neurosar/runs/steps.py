@@ -13,13 +13,17 @@ from neurosar.runs.timeline import Ragged, Thinned, Timeline
 Axes = tuple[int, int]
 """The axis of the steps, and that of the samples."""
 
+_MOST_SHOWN = 1 << 22
+_IN_PLACE = ("fill", "partition", "put", "resize", "sort")
+_UNCHANGEABLE = "This array of a run cannot be changed. Change the copy that numpy.array makes."
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Steps(NDArrayOperatorsMixin):
     """It stands for an array over steps and samples, and is used as that array is.
 
-    Samples of unequal lengths are held without padding. `numpy.asarray` pads them with zeros to
-    the longest, and an index such as `[:, 3]` pads only what it picks.
+    Samples of unequal lengths are held without padding. `numpy.asarray` pads them to the longest,
+    and an index such as `[:, 3]` pads only what it picks. It cannot be changed.
 
     Of a very long run, only the `sum` over the steps and the last step `[-1]` are known. All
     else raises a `NeurosarError`.
@@ -31,6 +35,8 @@ class Steps(NDArrayOperatorsMixin):
     axes: Axes = (0, 1)
     totals: np.ndarray | None = None
     """Of a very long run, the sum over all steps, as an array of one step."""
+    padding: int = 0
+    """What it shows behind a sample's end."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,21 +59,38 @@ class Steps(NDArrayOperatorsMixin):
         return self.shape[0]
 
     def __repr__(self) -> str:
-        held = "with zeros behind each sample's end" if self.totals is None else "only as totals"
-        return f"<{self.dtype} {list(self.shape)}, {held}>"
+        name = f"{self.dtype} {list(self.shape)}"
+        if self.totals is not None:
+            return f"<{name}, only as totals>"
+        values = f"\n{np.asarray(self)}" if self.size <= _MOST_SHOWN else ""
+        return f"<{name}, with {self.padding} behind each sample's end>{values}"
+
+    def __bool__(self) -> bool:
+        return bool(np.asarray(self))
+
+    def __contains__(self, value: object) -> bool:
+        return value in np.asarray(self)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise NeurosarError(_UNCHANGEABLE)
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.padded(slice(None), self.timeline.longest), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *given: Any, **options: Any) -> Any:
-        if any(isinstance(each, Steps) for each in options.get("out", ())):
-            return NotImplemented
+        out = options.get("out", ())
+        if out and out[0] is given[0] is self:  # total += counts makes a new array, as for a number
+            del options["out"]
+        elif (method == "at" and given[0] is self) or any(isinstance(each, Steps) for each in out):
+            raise NeurosarError(_UNCHANGEABLE)
         dense = (np.asarray(each) if isinstance(each, Steps) else each for each in given)
         return getattr(ufunc, method)(*dense, **options)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
+        if name in _IN_PLACE:
+            raise NeurosarError(_UNCHANGEABLE)
         return getattr(np.asarray(self), name)
 
     def __iter__(self) -> Any:
@@ -75,7 +98,7 @@ class Steps(NDArrayOperatorsMixin):
 
     def __getitem__(self, key: Any) -> Any:
         keys = list(key) if isinstance(key, tuple) else [key]
-        if not all(isinstance(each, slice | int | np.integer) for each in keys):
+        if not all(isinstance(each, slice | np.integer) or type(each) is int for each in keys):
             return np.asarray(self)[key]
         keys += [slice(None)] * (self.ndim - len(keys))
         steps, samples = (keys[axis] for axis in self.axes)
@@ -103,17 +126,23 @@ class Steps(NDArrayOperatorsMixin):
         held = np.moveaxis(self.held, self.axes, (0, 1))[:, 0]
         lengths = np.minimum(timeline.lengths[samples], steps)
         owners, places = Ragged(lengths).places
-        dense = np.zeros((steps, len(lengths), *held.shape[1:]), self.dtype)
+        dense = np.full((steps, len(lengths), *held.shape[1:]), self.padding, self.dtype)
         dense[places, owners] = held[timeline.starts[samples][owners] + places]
         return np.moveaxis(dense, (0, 1), self.axes)
 
     def sum(self, axis: Any = None, dtype: Any = None, out: None = None, **options: Any) -> Any:
         """Sum as an array does. Over the steps, it needs no padding, and is exact in a long run."""
         axes = range(self.ndim) if axis is None else np.atleast_1d(axis) % self.ndim
-        if self.axes[0] not in axes:
+        if self.axes[0] not in axes or self.padding:
             return np.asarray(self).sum(axis, dtype, out, **options)
         totals = self.totals
-        if totals is None:
+        if totals is None and self.dtype.kind == "f":  # to round as each sample's own sum does
+            ends = self.timeline.lengths.cumsum()[:-1]
+            own = np.split(self.held, ends, self.axes[0])
+            totals = np.concatenate(
+                [x.sum(self.axes[0], dtype, keepdims=True) for x in own], self.axes[1]
+            )
+        elif totals is None:
             rows = np.moveaxis(self.held, self.axes, (-1, -2)).astype(
                 dtype or self.dtype, copy=False
             )

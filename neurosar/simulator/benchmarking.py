@@ -155,10 +155,9 @@ def _correctness(feed: Feed, answers: dict[int, np.ndarray]) -> dict[str, float]
     """All but R2 are means of each sample's own figure, so a long sample counts as a short one."""
     if feed.labels is None:
         return {}
+    labels = feed.labels if (ends := feed.label_ends) is None else np.split(feed.labels, ends[:-1])
     pairs = [
-        (feed.labels[sample, : len(given)], given)
-        if feed.readout.is_per_step
-        else (feed.labels[sample][None], given[None])
+        (labels[sample], given) if feed.readout.is_per_step else (labels[sample][None], given[None])
         for sample, given in answers.items()
     ]
     if feed.readout.task != "regression":

@@ -44,7 +44,8 @@ def run_of(
         shown: The draw of mismatch that gave the results, if it was not the ideal chip.
         still: The names of the inputs that got one image for all steps.
         notes: The notes on the data.
-        **members: The members of the run that the network and the results do not give.
+        **members: The members of the run that the network and the results do not give. Answers for
+            each step are laid out as `timeline` says too.
     """
     counted, once = [*front_layers(network), *layers(shown or network)], computed_once(network)
     for index, layer in enumerate(counted):
@@ -112,7 +113,7 @@ def run_of(
         signature=network.signature,
         lengths=timeline.lengths if isinstance(timeline, Ragged) else None,
         **members,
-    )
+    ).with_answers_as_steps()
     return replace(run, kept_values=run.values) if run.readout.function and not totals else run
 
 

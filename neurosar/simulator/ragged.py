@@ -8,7 +8,6 @@ import numpy as np
 
 from neurosar.data.feed import Feed
 from neurosar.network.host_work import looks_ahead
-from neurosar.network.readout import NO_CLASS
 from neurosar.runs.collecting import by_step, from_steps, hash_of_hashes, sample_hash
 from neurosar.runs.timeline import Ragged, like_lengths
 from neurosar.simulator.backends import Progress
@@ -24,7 +23,10 @@ def run_ragged(
     most: Callable[[int], int],
     progress: Progress | None,
 ) -> Outcome:
-    """The outcome as `Ragged` lays it out. A shard has at most `most(steps)` samples."""
+    """The outcome as `Ragged` lays it out, as it does answers for each step.
+
+    A shard has at most `most(steps)` samples.
+    """
     assert feed.lengths is not None
     timeline, lengths, everyone = Ragged(feed.lengths), feed.lengths, np.arange(feed.samples)
 
@@ -72,14 +74,8 @@ def run_ragged(
     results = replace(from_steps(arrays), overflows=overflows, raster=raster)
     hashes = [hash_of_hashes(each) for each in zip(*digests, strict=True)]
     shards, drawn, before = zip(*answers, strict=True)
-    steps = timeline.longest if job.readout.is_per_step else None
-    fill = 0 if job.readout.task == "regression" else NO_CLASS
-    return Outcome(
-        results,
-        hashes,
-        _placed(shards, drawn, 1, steps, fill),
-        _placed(shards, before, 0, steps, 0),
-    )
+    own = timeline if job.readout.is_per_step else None
+    return Outcome(results, hashes, _joined(shards, drawn, 1, own), _joined(shards, before, 0, own))
 
 
 def _equal(lengths: np.ndarray, samples: np.ndarray) -> Iterator[np.ndarray]:
@@ -98,18 +94,15 @@ def _room_for(like: dict[Any, np.ndarray], steps: int) -> dict[Any, np.ndarray]:
     }
 
 
-def _placed(
-    shards: tuple[np.ndarray, ...], parts: tuple[Any, ...], axis: int, steps: int | None, fill: int
+def _joined(
+    shards: tuple[np.ndarray, ...], parts: tuple[Any, ...], axis: int, timeline: Ragged | None
 ) -> np.ndarray | None:
-    """Join the shards' answers along their samples. If they have steps, pad those to so many."""
+    """Join the shards' answers along their samples, or end to end if they have a timeline."""
     if parts[0] is None:
         return None
-    shape = [*parts[0].shape]
-    shape[axis] = sum(map(len, shards))
-    if steps:
-        shape[axis + 1] = steps
-    whole = np.full(shape, fill, parts[0].dtype) if fill else np.zeros(shape, parts[0].dtype)
-    for shard, part in zip(shards, parts, strict=True):
-        place: Any = *[slice(None)] * axis, shard, *map(slice, part.shape[axis + 1 :])
-        whole[place] = part
-    return whole
+    order = np.argsort(np.concatenate(shards))
+    if timeline is None:
+        return np.concatenate(parts, axis).take(order, axis)
+    padded = [sample for part in parts for sample in np.moveaxis(part, (axis, axis + 1), (0, 1))]
+    own = [padded[place][:steps] for place, steps in zip(order, timeline.lengths, strict=True)]
+    return np.moveaxis(np.concatenate(own)[None], (0, 1), (axis, axis + 1))

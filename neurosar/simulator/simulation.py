@@ -177,14 +177,16 @@ def simulate(
         outcome = run_here(job, feed, progress)
     else:
         outcome = sharded(job, feed, scheduler, progress)
-    before, lengths = outcome.original_values, feed.lengths
+    before, labels, lengths = outcome.original_values, feed.labels, feed.lengths
+    if labels is not None and feed.label_ends is not None:
+        labels = labels[None]
     return run_of(
         network,
         outcome.results,
         Timeline.of(feed.samples, feed.steps) if lengths is None else Ragged(lengths),
         readout=read,
-        labels=feed.labels,
-        original_predictions=None if before is None else read.answers(before, lengths),
+        labels=labels,
+        original_predictions=None if before is None else read.answers(before),
         original_scores=before if read.task == "classes" else None,
         backend=backend.name,
         chip_predictions=outcome.chip_predictions,

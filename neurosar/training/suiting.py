@@ -168,7 +168,11 @@ def with_answers(
     steps = array.shape[1] if data.images is None else steps
     lengths = None if data.lengths is None else np.asarray(data.lengths)
     feed = Feed(array.shape[0], steps, lambda _: iter(()), lengths=lengths, notes=data.notes)
-    feed = labelled(outlet, feed, data.labels, classes or None, asked)
+    feed = labelled(outlet, feed, data.labels, classes or None, asked, defines_classes=True)
     plain = {each.name: getattr(data, each.name) for each in fields(Dataset)}
-    found: dict[str, Any] = {"labels": feed.labels, "classes": feed.classes, "notes": feed.notes}
+    found: dict[str, Any] = {
+        "labels": feed.padded_labels,
+        "classes": feed.classes,
+        "notes": feed.notes,
+    }
     return Dataset(**plain | found), feed.readout

@@ -138,6 +138,15 @@ def test_a_readout_of_voltages_finds_them_among_the_outputs():
     assert any("output 2" in note for note in network.notes)
 
 
+def test_few_labels_do_not_settle_the_size_of_a_population():
+    network = converted("spikes")[0]
+    with pytest.raises(NeurosarError, match="2 classes or for more"):
+        simulate(network, SPIKES[:, :4], labels=[0, 1, 1, 0], readout="population")
+    samples = [SPIKES[:steps, 0] for steps in (12, 7, 9)]
+    labels = [np.arange(len(each)) % 3 for each in samples]
+    assert simulate(network, samples, labels=labels, readout="population").readout.population == 2
+
+
 def test_a_network_keeps_its_readout_but_for_a_function(tmp_path):
     path, model = tmp_path / "net.h5", Decoder("volts")
     neurosar.convert(model, SPIKES, "float", readout="max").save(path)
@@ -165,6 +174,7 @@ def test_a_network_keeps_its_readout_but_for_a_function(tmp_path):
         ("volts", "first-spike", None, "needs spikes"),
         ("max", "each-step", None, "reduces its steps itself"),
         ("spikes", "population size=4", None, "cannot be divided"),
+        ("spikes", "population", np.ones(SAMPLES), "do not show whether"),
         ("spikes", "map", None, "A map needs"),
         ("volts", lambda y: y.sum(), None, "one axis of samples"),
         ("volts", "regression", np.zeros((SAMPLES, OUTPUTS)), "'last regression'"),

@@ -18,7 +18,8 @@ from neurosar.calibrating.prices import Measurement, estimates
 from neurosar.network import nodes as n
 from neurosar.network.host_nodes import Noise, OverTime
 from neurosar.network.signature import Signature
-from neurosar.runs.timeline import like_lengths
+from neurosar.runs.steps import Steps
+from neurosar.runs.timeline import Ragged, like_lengths
 
 pytestmark = pytest.mark.filterwarnings("ignore::neurosar.NeurosarWarning")
 
@@ -226,6 +227,10 @@ def test_answers_for_each_step_are_scored_and_stored_without_padding(readout, tm
     loaded = neurosar.load(tmp_path / "run.h5")
     for name in ("labels", "predictions", "original_predictions"):
         assert_array_equal(getattr(loaded, name), getattr(run, name), strict=True)
+    assert_array_equal(run.labels[0, :4], [*labels[0], np.full_like(labels[0][0], is_values - 1)])
+    assert run.end_to_end.labels.size == sum(each.size for each in labels)
+    first = neurosar.simulate(network, samples, labels=labels, readout=readout, limit=2)
+    assert_array_equal(first.labels, labels[:2])
     assert (tmp_path / "run.h5").stat().st_size < 101 * 2000 * 4
     true, given, metrics = (
         np.concatenate(labels),
@@ -264,3 +269,22 @@ def test_steps_that_pad_an_interval_cost_what_silent_steps_do():
         assert found.energy_spread.lowest == pytest.approx(expected.energy, 1e-9, 0)
         assert found.energy > own.energy
         assert found.latency == own.latency
+
+
+def test_unpadded_steps_are_used_as_their_array_is():
+    lengths = np.array([300, 2, 41])
+    values = np.random.default_rng(0).random((lengths.sum(), 1, 4), np.float32)
+    steps = Steps(values, Ragged(lengths))
+    array = np.array(steps)
+    assert_array_equal(steps.sum(0), array.sum(0), strict=True)
+    assert_array_equal(steps[True], array[True], strict=True)
+    assert values[7, 0, 1] in steps
+    assert str(array) in repr(steps)
+    total = steps
+    total += steps
+    assert_array_equal(total, 2 * array)
+    with pytest.raises(ValueError, match="ambiguous"):
+        bool(steps)
+    for change in (lambda: steps.fill(0), lambda: steps.__setitem__(0, 1)):
+        with pytest.raises(neurosar.NeurosarError, match="cannot be changed"):
+            change()
