@@ -239,8 +239,17 @@ class IntegerLIF(LIF):
     scale: np.ndarray = field(default_factory=lambda: np.ones((), np.float32))
     role: Role | None = field(default=None, metadata={"added_later": True})
     """What they are for, if they are stock parts. In the first four roles u is the membrane."""
+    safe_current: int | None = field(default=None, metadata={"added_later": True})
+    """The largest |u| that a sample's padding can silence. More counts as an overflow."""
 
     is_integer = True
+
+    def step(self, state: State, arriving: np.ndarray) -> Step:
+        step = super().step(state, arriving)
+        if self.safe_current is None:
+            return step
+        is_unsafe = np.abs(step.state["u"]) > self.safe_current
+        return step._replace(overflowed=step.overflowed | is_unsafe)
 
     def voltage(self, v: np.ndarray) -> np.ndarray:
         return (v / self.scale).astype(np.float32)

@@ -10,6 +10,7 @@ import numpy as np
 
 from neurosar.network import nodes as n
 from neurosar.network.graph import Network
+from neurosar.network.layers import synapses_of
 from neurosar.network.lif import IntegerLIF, Role
 from neurosar.network.neurons import Neurons
 
@@ -19,6 +20,8 @@ TIMERS = ("end", "padding")
 """The roles of the neurons that silence others in the padding."""
 TIMER_SHIFT = 4
 """On the chip their weights are so many bits larger than a network can hold."""
+SAFE_CURRENT = n.STATE_LIMIT * 3 // 8
+"""They push a current down by half of its range. The last eighth is for spikes under way."""
 MOST_STEPS = 32_000
 """The longest sample whose padding those neurons can time."""
 
@@ -31,6 +34,15 @@ def sender_of(network: Network, synapses: n.Synapses) -> n.Node:
     """What some synapses read, seen through a delay."""
     node = network[synapses.sources[0]]
     return network[node.sources[0]] if isinstance(node, n.Delay) else node
+
+
+def added_bias(network: Network, layer: IntegerLIF) -> np.ndarray:
+    """What each neuron of a layer gets in every step from the neuron that always fires."""
+    bias = np.zeros(layer.shape, np.int32)
+    for each in synapses_of(network, layer):
+        if role_of(sender_of(network, each)) == "bias":
+            bias += each.weight.reshape(layer.shape)
+    return bias
 
 
 def has_timers(network: Network) -> bool:

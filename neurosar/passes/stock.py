@@ -14,7 +14,14 @@ from neurosar.network.graph import Network
 from neurosar.network.layers import synapses_of
 from neurosar.network.lif import IntegerLIF, Role
 from neurosar.network.neurons import largest_input
-from neurosar.network.padding import depth_of, fires_early, late_senders
+from neurosar.network.padding import (
+    SAFE_CURRENT,
+    TIMER_SHIFT,
+    added_bias,
+    depth_of,
+    fires_early,
+    late_senders,
+)
 from neurosar.network.shapes import compact, per_channel
 from neurosar.network.walks import free_name, upstream
 from neurosar.passes.stock_forms import (
@@ -139,12 +146,21 @@ class _Parts:
                 self._change(name, bias=n.zero())
                 self._add_bias(name, layer.bias, layer.threshold)
         for name in (each for each in layers if each in late):
-            # The first step takes the current to half of its range, and the others hold it there.
-            kept = float(layers[name].alpha.flat[0]) / n.DECAY_ONE
-            for timer, share in zip(self._timers, (kept, 1 - kept), strict=True):
-                weight = np.full((layers[name].size, 2), -int(share * LARGEST_WEIGHT))
-                for rounded in as_weights(weight)[:1]:
-                    self._connect(n.Dense, timer, name, "silence", rounded)
+            self._silence(layers[name])
+
+    def _silence(self, layer: IntegerLIF) -> None:
+        """Take the current down by half of its range in one step, and hold it there."""
+        kept, (end, padding) = float(layer.alpha.flat[0]) / n.DECAY_ONE, self._timers
+        first, held = kept * LARGEST_WEIGHT, (1 - kept) * LARGEST_WEIGHT
+        for weight in as_weights(np.full((layer.size, 2), -int(first)))[:1]:
+            self._connect(n.Dense, end, layer.name, "silence", weight)
+        # The bias goes on, and in a long padding it would lift a slow current or make it wrap.
+        bias = added_bias(self.network, layer).reshape(-1, 1) / (1 << TIMER_SHIFT)
+        both = np.ceil(np.minimum(2 * held + bias, 2 * LARGEST_WEIGHT))
+        for weight in as_weights((np.arange(2) - both) // 2, int(held) // 32):
+            self._connect(n.Dense, padding, layer.name, "silence", weight)
+        if kept:
+            self._change(layer.name, safe_current=SAFE_CURRENT)
 
     def _move_membrane(
         self, name: str, layer: IntegerLIF, threshold: np.ndarray, role: str

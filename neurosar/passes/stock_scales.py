@@ -11,7 +11,7 @@ from neurosar.network import nodes as n
 from neurosar.network.graph import Network
 from neurosar.network.lif import LIF
 from neurosar.network.neurons import Neurons
-from neurosar.network.padding import late_senders
+from neurosar.network.padding import SAFE_CURRENT, late_senders
 from neurosar.network.port import kept_by_host
 from neurosar.network.walks import upstream
 from neurosar.passes import stock_forms as forms
@@ -38,7 +38,7 @@ class StockLayer(SharedLayer):
         layers = {node.name for node in network.populations}
         late = upstream(network.by_name, late_senders(network), layers)
         if self.is_rebuilt or any(member.name in late for member in self.members):
-            self.peaks = self.peaks * 2  # silencing them takes the other half of the range
+            self.peaks = self.peaks * n.STATE_LIMIT / SAFE_CURRENT
         # Lava's Conv has no exponent, and only a small one can be written out as Sparse.
         is_large = any(
             isinstance(each, n.Conv) and each.size * each.weight[0].size > forms.MAX_UNROLLED

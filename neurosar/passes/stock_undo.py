@@ -8,7 +8,7 @@ from neurosar.network import nodes as n
 from neurosar.network.graph import Network
 from neurosar.network.layers import synapses_of
 from neurosar.network.lif import IntegerLIF
-from neurosar.network.padding import MEMBRANES, TIMERS, role_of, sender_of
+from neurosar.network.padding import MEMBRANES, TIMERS, added_bias, role_of, sender_of
 from neurosar.network.shapes import compact
 from neurosar.passes.stock import MEMBRANE, is_reset
 
@@ -30,14 +30,14 @@ def without_stock_parts(network: Network) -> Network:
 
 
 def _restored(network: Network, layer: IntegerLIF) -> IntegerLIF:
-    bias, added = np.zeros(layer.shape, np.int32), set()
-    for each in synapses_of(network, layer):
-        role = role_of(sender_of(network, each))
-        if role == "bias":
-            bias += each.weight.reshape(layer.shape)
-        if role in ("bias", *TIMERS) or is_reset(each, layer):
-            added.add(each.name)
-    layer = replace(layer, sources=tuple(name for name in layer.sources if name not in added))
+    bias = added_bias(network, layer)
+    added = {
+        each.name
+        for each in synapses_of(network, layer)
+        if role_of(sender_of(network, each)) in ("bias", *TIMERS) or is_reset(each, layer)
+    }
+    sources = tuple(name for name in layer.sources if name not in added)
+    layer = replace(layer, sources=sources, safe_current=None)
     if layer.role not in MEMBRANES:
         return replace(layer, current_bias=compact(bias))
     return replace(
