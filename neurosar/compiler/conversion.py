@@ -19,14 +19,14 @@ from neurosar.compiler.repair.lessons import REPAIR_SAMPLES
 from neurosar.compiler.rewriting import rewrites_of
 from neurosar.compiler.stock_step import as_stock
 from neurosar.data.events import check_step_time
-from neurosar.data.gathering import Reading
+from neurosar.data.gathering import Reading, is_data
 from neurosar.data.matching import described_by
 from neurosar.data.meaning import with_meanings_of
 from neurosar.data.sources import make_feed
 from neurosar.errors import NeurosarError, NoNeurons, UnsupportedError, whole_number
 from neurosar.findings import warns_of_findings
 from neurosar.network.graph import Network
-from neurosar.network.readout_choice import Asked, check_readout, with_readout
+from neurosar.network.readout_choice import Asked, check_readout, needs_voltages, with_readout
 from neurosar.network.validate import MAX_NODE_SIZE, check_steps
 from neurosar.passes.fold import fold
 from neurosar.passes.stock_forms import Stock, check_stock_target
@@ -85,6 +85,7 @@ def convert(
             spiking module's method stands in for its forward.
         example: What the module's forward takes: a tensor, a tuple of its arguments, or a dict,
             which may be its keyword arguments. If it holds only 0 and 1, the input is spikes.
+            Events, a data set or a loader in this place are taken as `data`.
         target: "float", the name of a built-in chip, or the path of a hardware file.
         steps: How many steps make an inference. It is needed if forward takes one step at a time.
         step_time: The seconds in a step, by which events are binned. The network remembers it.
@@ -156,6 +157,8 @@ def convert(
     if input_kind not in (None, "spikes", "values"):
         raise NeurosarError(f"input_kind is 'spikes' or 'values', not '{input_kind}'.")
 
+    if is_data(example):
+        example, data = None, example if data is None else data
     if repair and data is None:
         raise NeurosarError(
             "A repair fits the network to the model's outputs on real input, so it needs data "
@@ -214,7 +217,7 @@ def convert(
         feed = None if data is None else make_feed(imported, data, batch_first=batch_first)
     else:
         from neurosar.compiler.measuring.proof import proven
-        from neurosar.importers.pytorch.model import import_model
+        from neurosar.importers.pytorch.model import import_model, with_voltages
         from neurosar.models.borrowing import ONE_AT_A_TIME
         from neurosar.models.old_snntorch import as_in_release
         from neurosar.models.trained import description_of
@@ -222,10 +225,10 @@ def convert(
         _refuse("A torch module", **for_nir)
 
         def imported_as(shape: Any, kind: str | None, steps: int | None) -> Any:
-            loaded = model, example, checkpoint, checkpoint_key
-            return import_model(
-                *loaded, shape, kind, example_batch, steps, output, snntorch_version
-            )
+            loaded = model, example, checkpoint, checkpoint_key, shape, kind, example_batch, steps
+            read = partial(import_model, *loaded, snntorch_version=snntorch_version)
+            is_open = not output and needs_voltages(readout)
+            return with_voltages(read(output), read) if is_open else read(output)
 
         saved = model if isinstance(model, str | Path) else checkpoint
         described = None if saved is None else description_of(saved)
@@ -233,11 +236,12 @@ def convert(
         given.reading = replace(reading, usual_step_time=described.step_time if described else None)
         try:
             with ONE_AT_A_TIME, as_in_release(getattr(model, "__self__", model), snntorch_version):
-                trace = (
-                    given.imported(imported_as, input_shape, input_kind, steps, hardware)
-                    if example is None and not is_described
-                    else imported_as(input_shape, input_kind, steps)
-                )
+                if example is None and not is_described:
+                    trace = given.imported(imported_as, input_shape, input_kind, steps, hardware)
+                elif steps is None:
+                    trace = given.imported_with_steps(partial(imported_as, input_shape, input_kind))
+                else:
+                    trace = imported_as(input_shape, input_kind, steps)
                 trace.network = with_readout(trace.network, readout)
                 data = given.opened(trace.network)
                 _log.info("Checking the import against the model")

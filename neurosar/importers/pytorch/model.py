@@ -1,17 +1,20 @@
 """The way into the importer of spiking torch models."""
 
+import gc
 import inspect
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
-from neurosar.errors import NeurosarError, NoNeurons, UnsupportedError
+from neurosar.errors import NeurosarError, NoNeurons, UnsupportedError, lightened
 from neurosar.importers.pytorch.caller import ModelFails
 from neurosar.importers.pytorch.calling import (
     Style,
@@ -30,9 +33,11 @@ from neurosar.models.old_snntorch import ask_for_release
 from neurosar.models.trained import Description, description_of, model_from
 from neurosar.models.unsaved import unloaded_tensors
 from neurosar.network.graph import Network
+from neurosar.network.nodes import Membrane
 from neurosar.network.readout_choice import with_readout
 
 _log = logging.getLogger(__name__)
+_LARGE_PROBE = 1 << 22
 
 
 def import_model(
@@ -92,6 +97,26 @@ def import_model(
     return trace
 
 
+def with_voltages(trace: Trace, imported: Callable[[int], Trace]) -> Trace:
+    """If the output is some neurons' spikes and forward also returns their voltage, take that."""
+    spikes = trace.network.output
+    if spikes not in trace.network.spiking:
+        return trace
+    for place in range(1, 4):  # snnTorch's neurons return their voltage as the fourth at the latest
+        with suppress(CannotConvert):
+            other = imported(place)
+            node = other.network[other.network.output]
+            if not (isinstance(node, Membrane) and node.sources == (spikes,)):
+                continue
+            # A current comes as the voltage of other neurons, which may have the same name.
+            settings = (vars(each.network[spikes]).values() for each in (trace, other))
+            if all(map(np.array_equal, *settings)):
+                note = f"The readout reads the voltage of '{spikes}', which is output {place}."
+                other.network = replace(other.network, notes=(*other.network.notes, note))
+                return other
+    return trace
+
+
 def as_trained(network: Network, described: Description, has_its_output: bool = True) -> Network:
     """Give a network what its checkpoint knows. The readout is for the output that was trained."""
     network = with_readout(network, described.asked_readout()) if has_its_output else network
@@ -133,9 +158,12 @@ def first_that_works(
             "The example's inputs must all be sequences of one length, or all have no time axis. "
             "Repeat a still one for each step."
         )
+    probe_size = max(style.inputs[0].size for style in styles)
     for is_opened, style in product([False, True] if can_be_opened(model) else [False], styles):
         for samples in style.batch_sizes():
             trace = Trace(model, style, samples, output, unloaded, is_opened)
+            if failures and probe_size > _LARGE_PROBE:
+                gc.collect()  # A failed trace refers to itself, and holds its probes.
             try:
                 return trace.run(steps)
             except NeurosarError as error:
@@ -145,9 +173,8 @@ def first_that_works(
                 is_doubtful = is_opened and any(type(x) is NeedsSteps for _, x in failures)
                 is_layout = is_doubtful or isinstance(error, WrongLayout)
                 is_real = isinstance(error, CannotConvert) and not is_layout
-                failures.append(
-                    ((is_real, isinstance(error, NeedsSteps), trace.watcher.operations), error)
-                )
+                rank = is_real, isinstance(error, NeedsSteps), trace.watcher.operations
+                failures.append((rank, lightened(error)))
                 # It ran, so only a batch size that the user chose can be what it lacked.
                 if isinstance(error, CannotConvert) and style.inputs[0].shape[1] == 1:
                     break
