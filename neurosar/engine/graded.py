@@ -1,13 +1,13 @@
-"""Synapses that read values of which most are zero, such as graded spikes."""
+"""Synapses that read values, such as an image or graded spikes, by the method that suits them."""
 
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from neurosar.engine.batch import Values
-from neurosar.engine.lanes import aligned_zeros, round_up
+from neurosar.engine.lanes import Lanes, aligned_zeros, round_up
 from neurosar.engine.neuron_kernels import shifted_right
+from neurosar.engine.products import Strips, multiply, strips_of, working_places
 from neurosar.engine.simd import LANES, convert, load, peek, store, zeros
 from neurosar.network.evaluate import evaluate
 from neurosar.network.nodes import Conv, Shape, Synapses, chw
@@ -20,6 +20,9 @@ _LISTED = 1 << 16
 """The inputs that are listed at once. Their rows then share a block's weights in the cache."""
 _MOST_ZEROS = 1 << 22
 """How many zeros may fill the weights of a grouped or dilated convolution."""
+_LISTING, _STRETCH, _LISTED_TERM = 2, 12, 5
+"""The time to list an input, to start on a stretch of the list, and to add a value of it to a
+block, where a term of a strip takes 1. They never change a result."""
 
 
 class Kernel(NamedTuple):
@@ -29,6 +32,8 @@ class Kernel(NamedTuple):
     """The source rows under each row of outputs. Those off the map are one past its end."""
     columns: np.ndarray
     """For each column of outputs: the first and the stop in the source, and the kernel's start."""
+    pixels: np.ndarray
+    """The first lane of each pixel of the output."""
     shift: int
 
 
@@ -41,9 +46,10 @@ def weigh_values(
     values: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Sums [n, rows, columns, lanes] of maps [n, height, width, channels] with any strides.
+    """Sums [n, lanes] of maps [n, height, width, channels] with any strides.
 
     What is not zero is listed row by row, so a row of the kernel covers one stretch of the list.
+    A pixel of few channels spills zeros into those that follow.
     """
     count, height, width, channels = maps.shape
     weights, listed = taps.weights, 0
@@ -58,8 +64,8 @@ def weigh_values(
             starts[index, y, width] = listed
     for block in range(len(weights)):
         for index in range(count):
+            target = index * sums.shape[1] + block * LANES
             for y in range(len(taps.rows)):
-                target = (index * sums.shape[1] + y) * sums.shape[2] * sums.shape[3] + block * LANES
                 for x in range(len(taps.columns)):
                     first, stop, left = taps.columns[x, 0], taps.columns[x, 1], taps.columns[x, 2]
                     total = zeros(weights, LANES)
@@ -71,7 +77,7 @@ def weigh_values(
                             weight = load(weights, start + peek(places, at), LANES)
                             total += weight * peek(values, at)
                     total = shifted_right(total, taps.shift)
-                    store(sums, target + x * sums.shape[3], convert(total, sums))
+                    store(sums, target + taps.pixels[y, x], convert(total, sums))
 
 
 def suits(node: Synapses) -> bool:
@@ -86,7 +92,9 @@ class GradedSynapses:
 
     def __init__(self, node: Synapses, source: Shape) -> None:
         self.node, is_real = node, node.weight.dtype.kind == "f"
-        self.dtype = np.float32 if is_real else np.int32
+        self.dtype, self.wide, self.narrow = (
+            (np.float32, np.float64, np.float32) if is_real else (np.int32, np.int32, np.int16)
+        )
         if isinstance(node, Conv):
             self.maps, (rows, columns) = chw(source), windows(node)
             taps = regroup(node.weight, node.groups)
@@ -95,47 +103,102 @@ class GradedSynapses:
         else:
             self.maps, weight = (node.weight.shape[1], 1, 1), node.weight[..., None, None]
             rows = columns = np.zeros((1, 1), np.int64)
-        self.outputs, (_, height, width) = len(weight), self.maps
-        weight = np.pad(weight, [(0, -len(weight) % LANES), *[(0, 0)] * 3])
-        weight = weight.reshape(-1, LANES, *weight.shape[1:]).transpose(0, 3, 4, 2, 1)
-        shape = *weight.shape[:2], weight.shape[2] * weight.shape[3], LANES
-        weights = aligned_zeros(shape, np.float64 if is_real else np.int32)
-        weights[...] = weight.reshape(shape)
+        self.weight = weight.transpose(0, 2, 3, 1).reshape(len(weight), weight.shape[2], -1)
+        """[outputs, kernel rows, the columns that it spans times the channels]."""
+        self.is_narrow = bool((weight.astype(self.narrow) == weight).all())
         self.windows = rows, columns
-        spans = np.clip([columns[:, 0], columns[:, -1] + 1], 0, width)
-        columns = np.ascontiguousarray(np.stack([*spans, columns[:, 0]], axis=1), np.int64)
-        self.taps = Kernel(weights, on_map(rows, height).astype(np.int64), columns, node.shift)
-        self.padded_shape = len(rows), len(columns), round_up(self.outputs, LANES)
+        self.layout = lanes = Lanes.of(node.shape, not isinstance(node, Conv))
+        y, x = np.indices((lanes.height, lanes.width), np.int64)
+        unit, pixel = y * lanes.columns + x // lanes.pack, x % lanes.pack
+        self.pixels = unit * lanes.unit_width + pixel * lanes.channels
         # Without a shift, a sum that wraps around in 32 bits does just what `evaluate` does.
-        self.gain = float(np.abs(weights).sum((1, 2)).max()) if node.shift else 0
+        self.gain = float(np.abs(self.weight, dtype=float).sum((1, 2)).max()) if node.shift else 0
 
-    def __call__(self, rows: np.ndarray, static: bool = False) -> Values:
-        if not self.takes(rows):
-            return Values(evaluate(self.node, [rows]), static)
-        sums = np.empty((len(rows), *self.padded_shape), self.dtype)
-        together = min(len(rows), -(-_LISTED // rows[0].size))
-        lists = self.lists(together)
-        for first in range(0, len(rows), together):
-            part = slice(first, first + together)
-            weigh_values(self.as_maps(rows[part]), self.taps, *lists, sums[part])
-        return Values(self.unpadded(sums), static, sums)
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        """The sums [n, *shape] of some rows of values."""
+        if rows.dtype != self.dtype:
+            return evaluate(self.node, [rows])
+        self.weigh(rows, sums := self.room(len(rows)))
+        return self.layout.to_neurons(sums)
 
-    @cached_property
-    def by_input(self) -> np.ndarray:
-        """The weights as compact rows [kernel rows, columns times channels, outputs and zeros]."""
-        rows = self.taps.weights.transpose(1, 2, 0, 3).reshape(*self.taps.weights.shape[1:3], -1)
-        rows = rows[..., : round_up(self.outputs, FEW_LANES)]
-        narrow = np.float32 if self.dtype == np.float32 else np.int16
-        found = aligned_zeros(
-            rows.shape, narrow if (rows.astype(narrow) == rows).all() else rows.dtype
-        )
-        found[...] = rows
-        return found
+    def room(self, rows: int) -> np.ndarray:
+        """Zeros [rows, lanes], and behind them what the last pixel may spill into."""
+        size = rows * self.layout.size
+        return aligned_zeros((size + LANES,), self.dtype)[:size].reshape(rows, -1)
+
+    def weigh(self, rows: np.ndarray, sums: np.ndarray) -> None:
+        """Put the sums of some rows of values into a `room`."""
+        largest = _largest(rows)
+        if rows.dtype != self.dtype or self.gain * largest >= 1 << 31:
+            sums[...] = self.layout.to_lanes(evaluate(self.node, [rows]), self.dtype)
+        elif self.is_narrow and largest < 1 << 15 and self._is_busy(rows):
+            self._multiply(rows, sums)
+        else:
+            together = min(len(rows), -(-_LISTED // rows[0].size))
+            lists = self.lists(together)
+            for first in range(0, len(rows), together):
+                part = slice(first, first + together)
+                weigh_values(self.as_maps(rows[part]), self.taps, *lists, sums[part])
 
     def takes(self, values: np.ndarray) -> bool:
         """Whether the kernels sum such values exactly."""
-        largest = self.gain and max(float(values.max(initial=0)), -float(values.min(initial=0)))
-        return values.dtype == self.dtype and self.gain * largest < 1 << 31
+        return values.dtype == self.dtype and self.gain * _largest(values) < 1 << 31
+
+    def _is_busy(self, rows: np.ndarray) -> bool:
+        """Whether it takes longer to skip the zeros than to multiply them."""
+        some, (outputs, taps, inputs) = rows[:: len(rows) // 5 + 1], self.weight.shape
+        stretch = _STRETCH + _LISTED_TERM * inputs * np.count_nonzero(some) / some.size
+        listed = _LISTING * rows[0].size / self.pixels.size + -(-outputs // LANES) * taps * stretch
+        return len(self._strips.offsets) * round_up(len(rows) * self.pixels.size, 4) < (
+            listed * len(rows) * self.pixels.size
+        )
+
+    def _multiply(self, rows: np.ndarray, sums: np.ndarray) -> None:
+        (top, left), sides, corners = self._frame
+        channels, height, width = self.maps
+        size = sides[0] * sides[1] * channels
+        # A window's last pair may reach one past its end.
+        flat = np.zeros(len(rows) * size + 1, self._strips.weights.dtype)[:-1].reshape(-1, size)
+        maps = flat.reshape(-1, *sides, channels)
+        maps[:, top : top + height, left : left + width] = self.as_maps(rows)
+        multiply(flat, self._strips, corners, self.pixels, working_places(), sums)
+
+    @cached_property
+    def _frame(self) -> tuple[list[int], list[int], np.ndarray]:
+        """A map within its margins: where it starts, the whole size, and each window's corner."""
+        before = [max(0, -int(each.min())) for each in self.windows]
+        ends = zip(before, self.windows, self.maps[1:], strict=True)
+        sides = [margin + max(side, int(each.max()) + 1) for margin, each, side in ends]
+        y, x = (each[:, 0] + margin for each, margin in zip(self.windows, before, strict=True))
+        return before, sides, (y[:, None] * sides[1] + x).astype(np.int64) * self.maps[0]
+
+    @cached_property
+    def _strips(self) -> Strips:
+        apart = self.node.dilation[0] if isinstance(self.node, Conv) else 1
+        return strips_of(self.weight, apart * self._frame[1][1] * self.maps[0], self.node.shift)
+
+    @cached_property
+    def taps(self) -> Kernel:
+        """What `weigh_values` takes."""
+        weight = np.pad(self.weight, [(0, -len(self.weight) % LANES), (0, 0), (0, 0)])
+        return self._kernel(
+            weight.reshape(-1, LANES, *weight.shape[1:]).transpose(0, 2, 3, 1), self.wide
+        )
+
+    @cached_property
+    def by_input(self) -> Kernel:
+        """The same with compact rows [kernel rows, columns times channels, outputs and zeros]."""
+        weight = np.pad(self.weight, [(0, -len(self.weight) % FEW_LANES), (0, 0), (0, 0)])
+        return self._kernel(weight.transpose(1, 2, 0), self.narrow if self.is_narrow else self.wide)
+
+    def _kernel(self, weight: np.ndarray, dtype: type) -> Kernel:
+        (rows, columns), (_, height, width) = self.windows, self.maps
+        weights = aligned_zeros(weight.shape, dtype)
+        weights[...] = weight
+        spans = np.clip([columns[:, 0], columns[:, -1] + 1], 0, width)
+        columns = np.ascontiguousarray(np.stack([*spans, columns[:, 0]], axis=1), np.int64)
+        rows = on_map(rows, height).astype(np.int64)
+        return Kernel(weights, rows, columns, self.pixels, self.node.shift)
 
     def as_maps(self, rows: np.ndarray) -> np.ndarray:
         return rows.reshape(len(rows), *self.maps).transpose(0, 2, 3, 1)
@@ -144,8 +207,11 @@ class GradedSynapses:
         """Working memory for so many rows."""
         channels, height, width = self.maps
         size, starts = rows * channels * height * width, (rows, height + 1, width + 1)
-        values = np.empty(size, self.taps.weights.dtype)
-        return np.zeros(starts, np.int64), np.empty(size, np.int64), values
+        return np.zeros(starts, np.int64), np.empty(size, np.int64), np.empty(size, self.wide)
 
-    def unpadded(self, sums: np.ndarray) -> np.ndarray:
-        return sums[..., : self.outputs].transpose(0, 3, 1, 2).reshape(len(sums), *self.node.shape)
+
+def _largest(values: np.ndarray) -> int:
+    """The size of the largest integer. Floats have no limit, so it is 0 for them."""
+    if values.dtype.kind == "f":
+        return 0
+    return max(int(values.max(initial=0)), -int(values.min(initial=0)))
