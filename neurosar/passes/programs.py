@@ -35,8 +35,10 @@ def largest_values(program: Program, given: np.ndarray) -> dict[str, np.ndarray]
     peaks: dict[str, np.ndarray] = {}
     for values in program.steps(given):
         for name, value in values.items():
-            rows = np.broadcast_to(np.abs(value), given.shape[1:]).reshape(*given.shape[1:3], -1)
-            peaks[name] = np.maximum(peaks.get(name, 0), rows.max(0).max(1), dtype=np.float64)
+            peaks[name] = np.maximum(peaks.get(name, np.float32(0)), np.abs(value))
+    for name, peak in peaks.items():
+        rows = np.broadcast_to(peak, given.shape[1:]).reshape(*given.shape[1:3], -1)
+        peaks[name] = rows.max((0, 2)).astype(np.float64)
     return peaks
 
 

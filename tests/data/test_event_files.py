@@ -187,9 +187,13 @@ def test_tonics_frames_are_ours_but_for_the_last(batch_first, tmp_path):
 def test_nmnist_in_three_commands_and_through_tonic(tmp_path):
     shared = Path(os.environ["NEUROSAR_TEST_DATA"])
     data, model = shared / "data/nmnist/nmnist.zip", shared / "checkpoints/nir/cnn_sinabs.nir"
-    net, run = tmp_path / "net.h5", tmp_path / "run.h5"
+    net, run, few = tmp_path / "net.h5", tmp_path / "run.h5", tmp_path / "few"
+    with zipfile.ZipFile(data) as archive:  # calibrating on more would take most of the time
+        trained_on = sorted(x for x in archive.namelist() if "Train" in x and x.endswith(".bin"))
+        archive.extractall(few, trained_on[::50])
+        archive.extractall(tmp_path / "LocalNMNIST", [x for x in archive.namelist() if "Test" in x])
     for command in (
-        ["convert", model, "--dt", 1, "--data", data, "--step-time", 1e-3, "-o", net],
+        ["convert", model, "--dt", 1, "--data", few, "--step-time", 1e-3, "-o", net],
         ["simulate", net, "--data", data, "--no-compare", "-o", run],
         ["report", run],
     ):
@@ -199,7 +203,6 @@ def test_nmnist_in_three_commands_and_through_tonic(tmp_path):
     from_zip = neurosar.load(run)
     assert (from_zip.predictions == from_zip.labels).sum() >= 98
 
-    shutil.unpack_archive(data, tmp_path / "LocalNMNIST")
     framing = tonic.transforms.ToFrame(LocalNMNIST.sensor_size, time_window=1000)
     framed = LocalNMNIST(str(tmp_path), train=False, transform=framing)
     loader = DataLoader(framed, 32, collate_fn=tonic.collation.PadTensors(batch_first=False))
