@@ -43,7 +43,7 @@ class ClassOverlap:
 def scored(run: Run, own: OwnMetrics | None) -> dict[str, Any]:
     """The members of a report that say how right the answers are."""
     whole, run = run, run.end_to_end
-    readout, lengths, before = run.readout, run.lengths, run.original_predictions
+    readout, before = run.readout, run.original_predictions
     found: dict[str, Any] = dict.fromkeys(("accuracy", "same_predictions", "confusion"))
     if own and (run.labels is None or not run.has_answers):
         raise NeurosarError("metrics need labels and predictions. Simulate with labels.")
@@ -59,22 +59,19 @@ def scored(run: Run, own: OwnMetrics | None) -> dict[str, Any]:
         return found
     answers, labels = run.predictions, None if has_mismatch(whole.findings) else run.labels
     if labels is not None:
-        found["metrics"] = metrics_of(readout, labels, answers, lengths, run.values, own)
+        found["metrics"] = metrics_of(readout, labels, answers, run.values, own)
     if labels is not None and before is not None:
-        found["original_metrics"] = metrics_of(
-            readout, labels, before, lengths, run.original_scores, own
-        )
+        found["original_metrics"] = metrics_of(readout, labels, before, run.original_scores, own)
     true, after, earlier = (
-        None if each is None else readout.rows(each, lengths)
-        for each in (run.labels, answers, before)
+        None if each is None else readout.rows(each) for each in (run.labels, answers, before)
     )
     assert after is not None
     if before is not None and not run.has_classes:
-        found["agreement"] = metrics_of(readout, before, answers, lengths)
+        found["agreement"] = metrics_of(readout, before, answers)
     if readout.task == "regression":
         return found | {"traces": _traces(whole, true, after, earlier)}
     if readout.task == "classes" and not readout.is_decided:
-        scores = readout.rows(readout.scores(run.values), lengths)
+        scores = readout.rows(readout.scores(run.values))
         found["ties"] = float(((scores == scores.max(1, keepdims=True)).sum(1) > 1).mean())
     if earlier is not None:
         found["same_predictions"] = kept_share(earlier.ravel(), after.ravel(), run.values)

@@ -37,20 +37,16 @@ def kept_share(before: np.ndarray, after: np.ndarray, output: np.ndarray) -> flo
 
 
 def task_findings(
-    readout: Readout,
-    values: np.ndarray,
-    lengths: np.ndarray | None,
-    labels: np.ndarray | None,
-    before: np.ndarray | None,
+    readout: Readout, values: np.ndarray, labels: np.ndarray | None, before: np.ndarray | None
 ) -> list[Finding]:
     """The findings about a readout's values, given labels or the float model's answers."""
     if readout.task == "classes" and not (readout.is_per_step or readout.is_decided):
         return answer_findings(readout.scores(values), labels, before)
-    answers = readout.rows(readout.answers(values, lengths), lengths)
-    true = None if labels is None else readout.rows(labels, lengths)
+    answers = readout.rows(readout.answers(values))
+    true = None if labels is None else readout.rows(labels)
     if readout.task != "regression" and true is not None:
         answers, true = answers[true != NO_CLASS], true[true != NO_CLASS]
-    found = [] if before is None else _changed(readout, before, values, lengths)
+    found = [] if before is None else _changed(readout, before, values)
     is_varied = true is not None and len(true) >= _FEWEST_SAMPLES and np.ptp(true, axis=0).any()
     if is_varied and not np.ptp(answers, axis=0).any():
         text = (
@@ -68,10 +64,8 @@ def task_findings(
     return found
 
 
-def _changed(
-    readout: Readout, before: np.ndarray, values: np.ndarray, lengths: np.ndarray | None
-) -> list[Finding]:
-    found = metrics_of(readout, before, readout.answers(values, lengths), lengths)
+def _changed(readout: Readout, before: np.ndarray, values: np.ndarray) -> list[Finding]:
+    found = metrics_of(readout, before, readout.answers(values))
     if (name := main_metric(found)) not in ("r2", "iou") or not found[name] < 1 - LARGE_CHANGE:
         return []
     text = (

@@ -228,9 +228,7 @@ class Run:
         ]
         if self.has_answers and (self.labels is not None or self.original_predictions is not None):
             own = self.end_to_end
-            found += task_findings(
-                own.readout, own.values, own.lengths, own.labels, own.original_predictions
-            )
+            found += task_findings(own.readout, own.values, own.labels, own.original_predictions)
         return findings_in([*self.notes, *found])
 
     @property

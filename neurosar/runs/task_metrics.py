@@ -53,12 +53,11 @@ def metrics_of(
     readout: Readout,
     labels: np.ndarray,
     answers: np.ndarray,
-    lengths: np.ndarray | None = None,
     values: np.ndarray | None = None,
     own: OwnMetrics | None = None,
 ) -> dict[str, float]:
-    """The metrics of a readout's answers. Top-k needs the `values` that they were made from."""
-    labels, answers = (readout.rows(each, lengths) for each in (labels, answers))
+    """The metrics of answers without padding. Top-k needs the `values` they were made from."""
+    labels, answers = (readout.rows(each) for each in (labels, answers))
     if readout.task == "regression":
         found = _of_regression(labels, answers)
     else:
@@ -66,7 +65,7 @@ def metrics_of(
         labels, answers = labels[is_scored], answers[is_scored]
         found = _of_classes(labels, answers, readout.task == "map")
         if values is not None and readout.task == "classes" and not readout.is_decided:
-            scores = readout.rows(readout.scores(values), lengths)[is_scored.ravel()]
+            scores = readout.rows(readout.scores(values))[is_scored.ravel()]
             found |= _top(labels, scores)
     return found | {name: _own(name, each, labels, answers) for name, each in (own or {}).items()}
 

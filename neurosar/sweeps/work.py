@@ -16,6 +16,7 @@ from neurosar.errors import BadFileError, NeurosarError
 from neurosar.findings import LEAKY, Finding
 from neurosar.loading import load_any_run, load_network
 from neurosar.models.catalogue import BASELINES, choose, fetch
+from neurosar.network.readout import NO_CLASS
 from neurosar.reporting.figures import Figures
 from neurosar.reporting.report import report
 from neurosar.runs.metrics import Accuracy, Scores
@@ -227,14 +228,15 @@ def simulate(
         "paper_energy": found.paper_energy.joules,
         **(costs_of(found) if found.mesh else {"partial_energy": found.energy}),
         **_deadlines(found),
-        **_metrics_of(run, found, metrics),
+        **_metrics_of(run.end_to_end, found, metrics),
         "cores": found.cores,
         "time_bin": run.step_time if is_binned else None,
     }
     notes = [*warnings_of(found), *_late(found)]
-    if found.accuracy and run.labels is not None:
-        answers = [run.predictions] if run.chip_predictions is None else run.chip_predictions
-        figures |= scores_of(run.labels, answers, found.accuracy)
+    if found.accuracy and (own := run.end_to_end).labels is not None:
+        answers = [own.predictions] if own.chip_predictions is None else own.chip_predictions
+        is_scored = own.labels != NO_CLASS
+        figures |= scores_of(own.labels[is_scored], (x[is_scored] for x in answers), found.accuracy)
     if found.mismatch and run.labels is not None:
         if found.mismatch.accuracy and found.mismatch.chips > 1:
             figures["chip_deviation"] = found.mismatch.accuracy.deviation
@@ -252,7 +254,7 @@ def _metrics_of(run: Run, found: Figures, own: OwnMetrics | None) -> dict[str, f
     metrics = found.metrics
     if run.labels is not None and run.chip_predictions is not None:
         labels, chips = run.labels, run.chip_predictions
-        rows = [metrics_of(run.readout, labels, each, run.lengths, None, own) for each in chips]
+        rows = [metrics_of(run.readout, labels, each, own=own) for each in chips]
         metrics = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
     before = {f"float_{name}": value for name, value in found.original_metrics.items()}
     metrics = metrics | {name: value for name, value in before.items() if name in MEASURES}

@@ -213,7 +213,7 @@ class Task:
         """Score the answers. A metric that they leave undefined, as R2 can be, is left out."""
         by_row = replace(self._applied, named_over="last")
         functions = self.own_metrics if own else None
-        metrics = metrics_of(by_row, found.labels, found.answers, None, found.values, functions)
+        metrics = metrics_of(by_row, found.labels, found.answers, found.values, functions)
         return {name: value for name, value in metrics.items() if np.isfinite(value)}
 
 

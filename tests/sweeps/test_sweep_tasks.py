@@ -103,3 +103,17 @@ def test_the_front_knows_which_way_is_better(by, expected):
 def test_objects_need_a_test_of_their_own():
     with pytest.raises(neurosar.NeurosarError, match="has no test part"):
         keys(data=recordings()[::2])
+
+
+@pytest.mark.slow
+def test_a_class_for_each_step_is_scored_on_each_sample_s_own_steps():
+    samples = small_tasks.sequences(6)[0]
+    labels = [np.arange(len(each)) % 2 for each in samples]
+    grid = GRID | {"data": (samples, labels), "test": (samples, labels), "epochs": 1}
+    grid |= {"readout": "each-step", "step_time": None, "target": "float"}
+    result = neurosar.sweep({"grid": {k: x for k, x in grid.items() if x}}, workers=0)
+    assert not result.failures
+    [row] = result.rows
+    found = neurosar.simulate(neurosar.load(row.points[0].files["convert"]), samples).result
+    right = np.concatenate(found).argmax(1) == np.concatenate(labels)
+    assert row.mean("accuracy") == pytest.approx(right.mean())

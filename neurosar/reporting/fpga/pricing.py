@@ -55,7 +55,7 @@ def fpga_report(
             for member, scores in (("metrics", run.output), ("original_metrics", run.float_output)):
                 if scores is not None:
                     given = Readout().answers(scores)
-                    metrics[member] = metrics_of(Readout(), run.labels, given, None, scores, own)
+                    metrics[member] = metrics_of(Readout(), run.labels, given, scores, own)
     if own and not metrics:
         raise NeurosarError("metrics need labels and predictions. Emulate with labels.")
     return FpgaReport(
