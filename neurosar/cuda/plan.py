@@ -11,7 +11,7 @@ from neurosar.cuda.counting import Counting
 from neurosar.cuda.layout import Layout
 from neurosar.cuda.neurons import PlainLayer
 from neurosar.cuda.offers import Inflow, Layer, LayerKernel
-from neurosar.cuda.stages import DelayLine, Stage, stage_of
+from neurosar.cuda.stages import DelayLine, Stage, stage_of, suits_kernels
 from neurosar.engine.order import scheduled
 from neurosar.mapping.traffic import Traffic
 from neurosar.network import nodes as n
@@ -48,8 +48,13 @@ class Plan:
         self.plain = {node.name: PlainLayer(node, device) for node in network.populations}
         self.kernels: dict[str, LayerKernel] = {}
         self.extras: dict[str, list[str]] = {}
+        offered = {
+            node.name
+            for node in network.nodes
+            if isinstance(node, n.Synapses) and suits_kernels(network, node)
+        }
         for population in network.populations:
-            self._add_layer(population)
+            self._add_layer(population, offered)
         self.delays = {
             node.name: DelayLine(node, node.name in self.spiking, device)
             for node in network.nodes
@@ -81,7 +86,10 @@ class Plan:
             row, is_spiking = self.layouts[name].row, name in self.spiking
             slot += row * (2 if is_spiking else 12) * (1 + (name in self.loops))
             slot += row * 32 * isinstance(self.nodes[name], n.Input) // (4 if is_spiking else 1)
-            slot += row * 8 * bool(self.extras.get(name))
+            # Only a layer that reads one source of spikes can do without storing its sums.
+            read = self.reads[name]
+            is_fused = len(self.nodes[name].sources) == 1 and self.spiking.issuperset(read)
+            slot += row * 8 * (name in self.kernels and not is_fused)
             slot += row * 24 * (name in record or name in self.read_out or name == self.output)
             if name in self.kernels:
                 is_plain = self.kernels[name] is self.plain[name]
@@ -99,13 +107,14 @@ class Plan:
             source = before
         return (source.name,)
 
-    def _add_layer(self, node: Neurons) -> None:
+    def _add_layer(self, node: Neurons, offered: set[str]) -> None:
         name, feedback = node.name, self._feedback(node)
         inflows = [
             Inflow(each, self.layouts[source], source in self.spiking)
             for each in map(self.nodes.get, node.sources)
             if isinstance(each, n.Synapses) and node.sources.count(each.name) == 1
             for source in self.reads[each.name]
+            if each.name in offered
         ]
         kernel, fed_back = None, set()
         if feedback:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ from neurosar.cuda import kernels
 from neurosar.cuda.arrays import DeviceArray, as_tensor, uploaded
 from neurosar.cuda.counting import in_parts
 from neurosar.cuda.layout import Layout
+from neurosar.cuda.offers import Inflow
 from neurosar.network import nodes as n
 from neurosar.network.evaluate import evaluate
 from neurosar.network.graph import Network
 from neurosar.network.host_nodes import Function, OverTime
+from neurosar.network.neurons import Neurons
 from neurosar.network.past import Past
 from neurosar.network.program import FOR_INTEGERS, JUMPS
 from neurosar.network.sequences import sequences
@@ -34,7 +37,10 @@ def stage_of(network: Network, node: n.Node, sources: Sequence[str], device: tor
         return _on_spikes(node, layouts, device)
     are_spikes = [name in network.spiking for name in sources]
     if isinstance(node, n.Synapses):
-        return _summing(node, layouts[0], are_spikes[0], device)
+        plain = _summing(node, layouts[0], are_spikes[0], device)
+        if not suits_kernels(network, node):
+            return plain
+        return _tuned_sums(Inflow(node, layouts[0], are_spikes[0]), plain, device)
     # A GPU's exp differs from the host's in its last bit, and a chip's results must not.
     is_inexact = isinstance(node, Function) and any(
         each.operation not in _ROUNDED_ALIKE for each in node.program.instructions
@@ -55,6 +61,34 @@ def stage_of(network: Network, node: n.Node, sources: Sequence[str], device: tor
 def as_values(signal: Tensor, layout: Layout, is_spiking: bool) -> Tensor:
     """A signal in its node's shape, and in a type that is safe to do arithmetic in."""
     return layout.load(signal).float() if is_spiking else signal
+
+
+def suits_kernels(network: Network, node: n.Synapses) -> bool:
+    """Whether its numbers are all of the network's kind. On a chip, kernels read no fractions."""
+    if (node.weight.dtype.kind != "f") != network.is_integer:
+        return False
+    for name in (queue := list(node.sources) if network.is_integer else []):
+        source = network[name]
+        if name in network.spiking or isinstance(source, n.Input | Neurons):
+            continue
+        if not isinstance(source, n.Route | n.Delay | n.Pool | n.Combine):
+            return False
+        queue += set(source.sources).difference(queue)
+    return True
+
+
+def _tuned_sums(inflow: Inflow, plain: Stage, device: torch.device) -> Stage:
+    """The kernel is built on first use, since most synapses are summed by their layer's."""
+    built, layout = (
+        cache(lambda: kernels.synapses(inflow, device)),
+        Layout.of(inflow.synapses.shape),
+    )
+
+    def run(signals: Sequence[Tensor], steps: int, past: Past | None) -> Tensor:
+        tuned = built()
+        return layout.load(tuned(signals[0])) if tuned else plain(signals, steps, past)
+
+    return run
 
 
 def _summing(node: n.Synapses, source: Layout, is_spiking: bool, device: torch.device) -> Stage:

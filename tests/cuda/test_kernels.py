@@ -9,6 +9,7 @@ from integer_networks import Builder
 from kernel_cases import in_floats, offer_of, random_layer
 from scipy.sparse import csr_array
 
+import neurosar
 from neurosar.cuda import kernels
 from neurosar.cuda.device import chosen_device
 from neurosar.cuda.kernels.weights import as_digits
@@ -134,6 +135,29 @@ def test_neurons_run_on_sums_that_they_are_given():
     extra = np.random.default_rng(0).integers(-3000, 3000, (3, *offer.neurons.shape), np.int32)
     extra[1].flat[0] = 1 << 26  # which its shift turns into 0
     assert list(compare(offer, 0, extra=extra)["overflows"]) == [0, STEPS, 0]
+
+
+def test_a_current_beyond_the_safe_one_is_an_overflow():
+    offer = random_layer(1, "dense")
+    counts = [
+        compare(offer._replace(neurons=replace(offer.neurons, safe_current=safe)), 0)["overflows"]
+        for safe in (None, 9000)
+    ]
+    assert (counts[0] < counts[1]).all()
+
+
+def test_fractions_do_not_reach_a_kernel_of_whole_numbers():
+    build = Builder(0)
+    given = build.add(n.Input, (9,))
+    halved = build.add(n.Scale, (9,), [given], gain=np.float32(0.5))
+    layer = build.lif(build.dense(build.joined(halved, given), 7))
+    network, spikes = build.network(layer), np.ones((2, 1, 9), np.float32)
+    found, wanted = (
+        neurosar.simulate(network, spikes, backend=backend, record=layer.name).traces[layer.name].u
+        for backend in ("cuda", "engine")
+    )
+    assert wanted.any()
+    assert np.array_equal(found, wanted)
 
 
 def test_what_a_kernel_cannot_do_is_declined():

@@ -167,7 +167,7 @@ class _Layer:
             x[0], out = state.get("spikes", 0), x[1:]
         elif fused:
             x = call.sources[fused.inflow.synapses.name].contiguous()
-        overflows = out.new_zeros(samples, dtype=torch.int64) if self.model.may_clip else None
+        overflows = out.new_zeros(samples, dtype=torch.int64) if self.model.may_overflow else None
         active = room(call.keeps_activity, steps, dtype=torch.int8)
         traces = [room(call.keeps_traces, steps) for _ in "uv"]
         last = {name: room(call.keeps_state) for name in "uv"}

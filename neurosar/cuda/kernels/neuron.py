@@ -10,7 +10,7 @@ from torch import Tensor
 
 from neurosar.cuda.layout import Layout
 from neurosar.network import nodes
-from neurosar.network.lif import LIF, LIF_PARAMETERS
+from neurosar.network.lif import LIF, LIF_PARAMETERS, IntegerLIF
 from neurosar.network.shapes import compact, per_channel
 
 _DECAY_BITS = tl.constexpr(nodes.DECAY_BITS)
@@ -40,11 +40,18 @@ class Model:
     is_integer: bool
     may_wrap: bool
     may_clip: bool
+    safe_current: int
+    """As in `IntegerLIF`, or -1 for no limit."""
+
+    @property
+    def may_overflow(self) -> bool:
+        return self.may_clip or self.safe_current >= 0
 
 
 def model_of(node: LIF, arriving: np.ndarray | None, device: torch.device) -> tuple[Model, Tensor]:
     """The model and its table of parameters. `arriving` bounds a step's input, if anything does."""
-    layout, table, found = Layout.of(node.shape), [], []
+    layout, found = Layout.of(node.shape), []
+    table: list[np.ndarray] = []
     dtype = np.int32 if node.is_integer else np.float32
     for name in LIF_PARAMETERS:
         value = compact(np.asarray(getattr(node, name), dtype))
@@ -66,7 +73,9 @@ def model_of(node: LIF, arriving: np.ndarray | None, device: torch.device) -> tu
         )
     alpha, beta, threshold, bias, current_bias = found
     kind = str(node.reset), bool(node.reset_delay), node.is_integer, may_wrap, may_wrap or may_clip
-    model = Model(alpha, beta, threshold, bias, current_bias, *kind)
+    safe = node.safe_current if isinstance(node, IntegerLIF) else None
+    limit = -1 if safe is None else min(int(safe), np.iinfo(np.int32).max)
+    model = Model(alpha, beta, threshold, bias, current_bias, *kind, limit)
     return model, torch.tensor(np.concatenate(table), device=device)
 
 
@@ -137,6 +146,8 @@ def step(
         turn = tl.where(u > _LIMIT, -2 * _LIMIT, tl.where(u <= -_LIMIT, 2 * _LIMIT, 0))
         overflowed = (turn != 0) | (arriving << _SHIFT >> _SHIFT != arriving)
         u += turn
+    if MODEL.safe_current >= 0:
+        overflowed |= tl.abs(u) > MODEL.safe_current
     if MODEL.reset == "zero" and MODEL.reset_delay:
         v = tl.where(above, 0, v)
     active = (u != 0) | (v != 0) | (bias != 0)
