@@ -62,7 +62,7 @@ class Provenance:
     ) -> "Provenance":
         hashes = {"SHA-256 of the network": network}
         hashes |= {f"{INPUT_HASH} '{name}'": found for name, found in inputs.items()}
-        if data_file:
+        if data_file and data_file.is_file():  # a folder is known by its samples' hashes
             hashes[FILE_HASH] = file_hash(data_file)
             hashes |= _origins_hash(data_file)
         if labels is not None:

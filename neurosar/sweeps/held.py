@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
+from joblib import wrap_non_picklable_objects
 
 from neurosar.data.dataset import Dataset
 from neurosar.data.events import Events, Recordings, is_events
@@ -62,13 +62,13 @@ class Held:
         return cls(given, digest.hexdigest())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Unlike pickle, cloudpickle takes what a script or a notebook defines to a worker."""
+        """Plain pickle could not take what a script or a notebook defines to a worker."""
         return _unpickled, (_pickled(self.given), self.digest, self.has_events, self.has_labels)
 
 
 def _pickled(given: object) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(given))
+        return pickle.dumps(wrap_non_picklable_objects([given], keep_wrapper=False))
     except Exception as error:  # the user's objects
         raise NeurosarError(
             f"This {type(given).__name__} cannot be pickled ({error}). Data that cannot go to "
@@ -77,7 +77,7 @@ def _pickled(given: object) -> bytes:
 
 
 def _unpickled(content: bytes, *rest: Any) -> Held:
-    return Held(pickle.loads(content), *rest)
+    return Held(pickle.loads(content)[0], *rest)
 
 
 @dataclass

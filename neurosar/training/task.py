@@ -87,10 +87,12 @@ class Task:
         """A network gives every step, but training sees only what the model returns."""
         over, signature = self.readout.named_over, self.forward.outlet.signature
         own = ["sum", "mean"] if signature.is_summed else ["last"]
+        if signature.is_summed and self.readout.task == "regression":  # where the scale matters
+            own = ["mean" if signature.mean_over else "sum"]
         if not (self.keeps_steps or over is None or over in own):
             raise NeurosarError(
                 f"The readout '{self.readout}' needs the output of every step, but the model "
-                f"returns only their {' or '.join(own)}. Return the steps from forward."
+                f"returns only their {' or '.join(own)}. Name that, or return the steps from forward."
             )
 
     @property

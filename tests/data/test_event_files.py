@@ -108,6 +108,7 @@ def test_parts_and_class_folders_in_a_folder_and_in_a_zip(tmp_path):
     root = folder(tmp_path / "in", names, README=b"Events of digits\n\n1 2\n")
     for path in (root, shutil.make_archive(tmp_path / "in", "zip", root)):
         assert_same(inputs_of(feed_of(path)), FRAMES[:2])
+        assert neurosar.simulate(network(), path, step_time=1e-3).labels.tolist() == [0, 3]
         assert feed_of(path, part="Train").labels.tolist() == [1, 2]
         assert feed_of(path, part="all").labels.tolist() == [0, 3, 1, 2]
     with pytest.raises(NeurosarError, match="no train part"):

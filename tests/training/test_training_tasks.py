@@ -286,6 +286,11 @@ def test_a_zip_of_events_trains_on_the_command_line(command):
             {"readout": "last", "model_output": 1, "model": net(reduces=True)},
             "only their sum or mean",
         ),
+        (
+            {"readout": "sum regression", "model_output": 1, "model": net(reduces=True)}
+            | {"labels": np.full((12, 2), 0.5)},
+            "only their mean",
+        ),
         ({"readout": lambda x: x.sum(0).argmax(1)}, "no gradient passes"),
         ({"readout": lambda x: np.asarray(x).sum(0)}, "must work on torch's tensors"),
         ({"labels": None}, "has no labels"),
