@@ -108,6 +108,7 @@ def test_parts_and_class_folders_in_a_folder_and_in_a_zip(tmp_path):
     root = folder(tmp_path / "in", names, README=b"Events of digits\n\n1 2\n")
     for path in (root, shutil.make_archive(tmp_path / "in", "zip", root)):
         assert_same(inputs_of(feed_of(path)), FRAMES[:2])
+        assert neurosar.simulate(network(), path, step_time=1e-3).labels.tolist() == [0, 3]
         assert feed_of(path, part="Train").labels.tolist() == [1, 2]
         assert feed_of(path, part="all").labels.tolist() == [0, 3, 1, 2]
     with pytest.raises(NeurosarError, match="no train part"):
@@ -187,9 +188,13 @@ def test_tonics_frames_are_ours_but_for_the_last(batch_first, tmp_path):
 def test_nmnist_in_three_commands_and_through_tonic(tmp_path):
     shared = Path(os.environ["NEUROSAR_TEST_DATA"])
     data, model = shared / "data/nmnist/nmnist.zip", shared / "checkpoints/nir/cnn_sinabs.nir"
-    net, run = tmp_path / "net.h5", tmp_path / "run.h5"
+    net, run, few = tmp_path / "net.h5", tmp_path / "run.h5", tmp_path / "few"
+    with zipfile.ZipFile(data) as archive:  # calibrating on more would take most of the time
+        trained_on = sorted(x for x in archive.namelist() if "Train" in x and x.endswith(".bin"))
+        archive.extractall(few, trained_on[::50])
+        archive.extractall(tmp_path / "LocalNMNIST", [x for x in archive.namelist() if "Test" in x])
     for command in (
-        ["convert", model, "--dt", 1, "--data", data, "--step-time", 1e-3, "-o", net],
+        ["convert", model, "--dt", 1, "--data", few, "--step-time", 1e-3, "-o", net],
         ["simulate", net, "--data", data, "--no-compare", "-o", run],
         ["report", run],
     ):
@@ -199,7 +204,6 @@ def test_nmnist_in_three_commands_and_through_tonic(tmp_path):
     from_zip = neurosar.load(run)
     assert (from_zip.predictions == from_zip.labels).sum() >= 98
 
-    shutil.unpack_archive(data, tmp_path / "LocalNMNIST")
     framing = tonic.transforms.ToFrame(LocalNMNIST.sensor_size, time_window=1000)
     framed = LocalNMNIST(str(tmp_path), train=False, transform=framing)
     loader = DataLoader(framed, 32, collate_fn=tonic.collation.PadTensors(batch_first=False))
