@@ -21,8 +21,6 @@ class Values:
 
     rows: np.ndarray
     static: bool = False
-    padded: np.ndarray | None = None
-    """The same as [rows, height, width, channels], with zeros up to a whole block, if at hand."""
 
     def per_slot(self, slots: Slots) -> np.ndarray:
         return self.rows[slots.sample] if self.static else self.rows

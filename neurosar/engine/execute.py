@@ -11,6 +11,7 @@ from neurosar.engine.carry import carry_over, recall_spikes
 from neurosar.engine.events import Entries, Hashed, SparseValues, set_bits
 from neurosar.engine.lanes import aligned_zeros
 from neurosar.engine.plan import Plan
+from neurosar.engine.row_kernels import rounding_of, take_values
 from neurosar.engine.simd import WORD
 from neurosar.engine.slots import lay_out
 from neurosar.engine.stepping import stepped
@@ -172,14 +173,32 @@ def _feed_entries(plan: Plan, batch: Batch, node: n.Input, given: Any) -> bool:
     return True
 
 
+def _is_still(given: np.ndarray) -> bool:
+    """Whether all steps repeat the first. One sample's last step mostly tells."""
+    return bool((given[-1, 0] == given[0, 0]).all() and (given[1:] == given[0]).all())
+
+
+def _feed_values(plan: Plan, batch: Batch, node: n.Input, given: np.ndarray) -> bool:
+    """Take values for each step, unless some are not valid."""
+    slots, exact = batch.slots, np.float32 if np.can_cast(given.dtype, np.float32) else np.float64
+    flat = np.require(given.swapaxes(0, 1), exact, "CAW").reshape(slots.of.size, -1)
+    rows = np.empty((len(slots.step), node.size), np.int32 if plan.integer else np.float32)
+    batch.values[node.name] = Values(rows.reshape(-1, *node.shape))
+    places = slots.of.T.flatten(), batch.trains, plan.starts[node.name], rows
+    is_valid = take_values(flat, *places, rounding_of(node, plan.integer))
+    rows[slots.step + slots.sample == 0] = rows[slots.of[0, 0]]  # the unused slots
+    return is_valid
+
+
 def _feed(plan: Plan, batch: Batch, node: n.Input, given: np.ndarray) -> None:
     slots = batch.slots
     if not node.spiking:
+        given = given[:1] if not batch.resumes and _is_still(given) else given
+        if len(given) > 1 and _feed_values(plan, batch, node, given):
+            return
         values = input_values(node, given, plan.integer)
-        static = len(values) == 1
-        batch.values[node.name] = Values(
-            values[0] if static else values[slots.step, slots.sample], static
-        )
+        assert len(values) == 1, "the kernel refused an input that is valid"
+        batch.values[node.name] = Values(values[0], static=True)
         given = values != 0  # what is counted
     flat = given.reshape(*given.shape[:2], -1)
     if flat.dtype == bool:

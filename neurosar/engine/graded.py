@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from neurosar.engine.events import Entries
 from neurosar.engine.lanes import Lanes, aligned_zeros, round_up
 from neurosar.engine.neuron_kernels import shifted_right
 from neurosar.engine.products import Strips, multiply, strips_of, working_places
+from neurosar.engine.scattering import FEW_LANES, Spread, scatter, seen_by
 from neurosar.engine.simd import LANES, convert, load, peek, store, zeros
 from neurosar.network.evaluate import evaluate
 from neurosar.network.nodes import Conv, Shape, Synapses, chw
 from neurosar.network.windows import on_map, regroup, windows
 from neurosar.support.jit import kernel
 
-FEW_LANES = 8
-"""The channels that an event is added to at once. A first layer often has no more."""
 _LISTED = 1 << 16
 """The inputs that are listed at once. Their rows then share a block's weights in the cache."""
 _MOST_ZEROS = 1 << 22
@@ -107,6 +107,7 @@ class GradedSynapses:
         """[outputs, kernel rows, the columns that it spans times the channels]."""
         self.is_narrow = bool((weight.astype(self.narrow) == weight).all())
         self.windows = rows, columns
+        self.dilation = node.dilation if isinstance(node, Conv) else (1, 1)
         self.layout = lanes = Lanes.of(node.shape, not isinstance(node, Conv))
         y, x = np.indices((lanes.height, lanes.width), np.int64)
         unit, pixel = y * lanes.columns + x // lanes.pack, x % lanes.pack
@@ -139,6 +140,11 @@ class GradedSynapses:
             for first in range(0, len(rows), together):
                 part = slice(first, first + together)
                 weigh_values(self.as_maps(rows[part]), self.taps, *lists, sums[part])
+
+    def scatter(self, entries: Entries, slots: np.ndarray, sums: np.ndarray) -> None:
+        """Do as `weigh` does for these slots, from entries whose values it `takes`."""
+        under_way = aligned_zeros((sums.shape[1] + LANES,), self.wide)
+        scatter(tuple(entries), slots, self._spread, under_way, sums)
 
     def takes(self, values: np.ndarray) -> bool:
         """Whether the kernels sum such values exactly."""
@@ -174,31 +180,32 @@ class GradedSynapses:
 
     @cached_property
     def _strips(self) -> Strips:
-        apart = self.node.dilation[0] if isinstance(self.node, Conv) else 1
-        return strips_of(self.weight, apart * self._frame[1][1] * self.maps[0], self.node.shift)
+        pitch = self.dilation[0] * self._frame[1][1] * self.maps[0]
+        return strips_of(self.weight, pitch, self.node.shift)
 
     @cached_property
     def taps(self) -> Kernel:
         """What `weigh_values` takes."""
-        weight = np.pad(self.weight, [(0, -len(self.weight) % LANES), (0, 0), (0, 0)])
-        return self._kernel(
-            weight.reshape(-1, LANES, *weight.shape[1:]).transpose(0, 2, 3, 1), self.wide
-        )
-
-    @cached_property
-    def by_input(self) -> Kernel:
-        """The same with compact rows [kernel rows, columns times channels, outputs and zeros]."""
-        weight = np.pad(self.weight, [(0, -len(self.weight) % FEW_LANES), (0, 0), (0, 0)])
-        return self._kernel(weight.transpose(1, 2, 0), self.narrow if self.is_narrow else self.wide)
-
-    def _kernel(self, weight: np.ndarray, dtype: type) -> Kernel:
         (rows, columns), (_, height, width) = self.windows, self.maps
-        weights = aligned_zeros(weight.shape, dtype)
+        weight = np.pad(self.weight, [(0, -len(self.weight) % LANES), (0, 0), (0, 0)])
+        weight = weight.reshape(-1, LANES, *weight.shape[1:]).transpose(0, 2, 3, 1)
+        weights = aligned_zeros(weight.shape, self.wide)
         weights[...] = weight
         spans = np.clip([columns[:, 0], columns[:, -1] + 1], 0, width)
         columns = np.ascontiguousarray(np.stack([*spans, columns[:, 0]], axis=1), np.int64)
         rows = on_map(rows, height).astype(np.int64)
         return Kernel(weights, rows, columns, self.pixels, self.node.shift)
+
+    @cached_property
+    def _spread(self) -> Spread:
+        (rows, columns), (channels, height, width) = self.windows, self.maps
+        outputs, taps, inputs = self.weight.shape
+        shape = taps, inputs, round_up(outputs, FEW_LANES)
+        weights = aligned_zeros(shape, self.narrow if self.is_narrow else self.wide)
+        weights[..., :outputs] = self.weight.transpose(1, 2, 0)
+        by_row = seen_by(rows, height, len(columns), inputs)
+        by_column = seen_by(columns, width, 1, self.dilation[1] * channels)
+        return Spread(weights, by_row, by_column, self.pixels, self.node.shift)
 
     def as_maps(self, rows: np.ndarray) -> np.ndarray:
         return rows.reshape(len(rows), *self.maps).transpose(0, 2, 3, 1)

@@ -52,6 +52,7 @@ class NeuronLanes(NamedTuple):
     reset: int = NO_RESET
     has_current: bool = False
     may_overflow: bool = False
+    safe_current: int = STATE_LIMIT
     short_decay: int = 0
     """If not 0, beta counts parts of 2^short_decay, v * beta fits 32 bits and nothing overflows."""
     narrow_parameters: np.ndarray = np.zeros((0, 0), np.int16)
@@ -120,7 +121,7 @@ def _too_large(sums: Vec, shift: int, extra: Vec) -> Vec:
     return where(whole << INPUT_SHIFT >> INPUT_SHIFT != whole, whole | -1, 0)
 
 
-def _by_type(integer: Any, real: Any) -> Any:
+def by_type(integer: Any, real: Any) -> Any:
     """One name for two compiled functions, chosen by the type of the first argument."""
 
     def chosen(*args: Any) -> Any:
@@ -133,24 +134,23 @@ def _by_type(integer: Any, real: Any) -> Any:
     return chosen
 
 
-decay = _by_type(
+decay = by_type(
     lambda x, keep, added, short: _decay(x, keep, added, short),
     lambda x, keep, added, short: x * keep + added,
 )
-shifted = _by_type(lambda x, bits: x << bits, lambda x, bits: x)
-shifted_right = _by_type(lambda x, bits: x >> bits, lambda x, bits: x)
-wrap = _by_type(lambda u: _wrap(u), lambda u: u)
+shifted = by_type(lambda x, bits: x << bits, lambda x, bits: x)
+shifted_right = by_type(lambda x, bits: x >> bits, lambda x, bits: x)
+wrap = by_type(lambda u: _wrap(u), lambda u: u)
 # `sizes` gathers every bit of |u| and |v|, to tell whether a lane has reached its 24 bits' edge.
-widened = _by_type(lambda sizes, u, v: sizes | _size(u) | _size(v), lambda sizes, u, v: sizes)
-beyond_range = _by_type(
-    lambda sizes: as_bits((sizes & -STATE_LIMIT) != 0) != 0, lambda sizes: False
-)
-too_large = _by_type(
+widened = by_type(lambda sizes, u, v: sizes | _size(u) | _size(v), lambda sizes, u, v: sizes)
+beyond_range = by_type(lambda sizes: as_bits((sizes & -STATE_LIMIT) != 0) != 0, lambda sizes: False)
+any_above = by_type(lambda u, limit: as_bits(_size(u) > limit) != 0, lambda u, limit: False)
+too_large = by_type(
     lambda sums, shift, extra: _too_large(sums, shift, extra),
     lambda sums, shift, extra: zeros(np.float32, LANES),
 )
-clip = _by_type(lambda v: _clip(v), lambda v: v)
-either = _by_type(lambda a, b: a | b, lambda a, b: a)
+clip = by_type(lambda v: _clip(v), lambda v: v)
+either = by_type(lambda a, b: a | b, lambda a, b: a)
 
 
 @inlined
@@ -282,11 +282,14 @@ def _fire(
 
         above = v > threshold
         before, v = v, _integrate(v, above, u + bias, beta, threshold, reset, short)
-        if neurons.may_overflow and beyond_range(widened(huge, u, v)):
+        safe = neurons.safe_current
+        if neurons.may_overflow and (
+            beyond_range(widened(huge, u, v)) or (safe < STATE_LIMIT and any_above(u, safe))
+        ):
             unwrapped, u = u, wrap(u)
             v = _integrate(before, above, u + bias, beta, threshold, reset, short)
-            lost = ((u != unwrapped) | (clip(v) != v) | (huge != 0)) & (threshold != NEVER)
-            state.overflows[slot] += count(lost)
+            lost = (u != unwrapped) | (clip(v) != v) | (huge != 0) | (_size(u) > safe)
+            state.overflows[slot] += count(lost & (threshold != NEVER))
             v = clip(v)
         if is_watched:
             spikes = _note_activity(spikes, bit, before, above, u, bias, reset)

@@ -69,6 +69,7 @@ def _of_lif(
         and 0 <= node.threshold.min() <= node.threshold.max() < 1 << 15
         and not (place.activity or len(lookups.lists.runs))
     )
+    safe_current = getattr(node, "safe_current", None) or STATE_LIMIT
     narrow = parameters >> INPUT_SHIFT if is_narrow else np.zeros((0, 0))
     return place._replace(
         parameters=parameters,
@@ -76,7 +77,8 @@ def _of_lif(
         sum_shift=INPUT_SHIFT + lookups.halved,
         reset=reset,
         has_current=has_current,
-        may_overflow=integer and reach >= STATE_LIMIT,
+        may_overflow=integer and reach >= safe_current,
+        safe_current=safe_current,
         short_decay=short_decay,
         narrow_parameters=np.minimum(narrow, np.iinfo(np.int16).max).astype(np.int16),
         largest_sum=room >> lookups.halved if arriving > room else 0,

@@ -1,5 +1,6 @@
 """Everything about a network that the engine works out once: addresses, tables and order."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from copy import copy
 from typing import cast
@@ -87,7 +88,7 @@ class Plan:
         plan.populations = dict(self.populations)
         plan._build_populations(rebuilt)
         plan.graded = self.graded | plan._graded_synapses(fresh.keys() & self.graded.keys())
-        plan._for_events = {}
+        plan._of_spikes = {}
         behind = downstream(self.nodes, fresh)
         plan.schedule = [names for names in self.schedule if not behind.isdisjoint(names)]
         return plan
@@ -98,7 +99,7 @@ class Plan:
         spared = [
             x.size for x, given in pairs if isinstance(given, SparseSteps) and x.name in self.listed
         ]
-        return self.tile_bytes - sum(spared) * TILE * 4
+        return self.tile_bytes - self.fused_bytes - sum(spared) * TILE * 4
 
     def samples_at_once(self, steps: int, feed: Feed) -> int:
         """Python's cost for a step of a loop is the same for any batch, so loops take more."""
@@ -114,9 +115,9 @@ class Plan:
     def listing(self, node: n.Node) -> GradedSynapses | None:
         """What sums the values that reach these synapses one by one, if anything can."""
         if isinstance(node, n.Synapses) and suits(node) and node.name not in self.graded:
-            if node.name not in self._for_events:
-                self._for_events |= self._graded_synapses([node.name])
-            return self._for_events[node.name]
+            if node.name not in self._of_spikes:
+                self._of_spikes |= self._graded_synapses([node.name])
+            return self._of_spikes[node.name]
         return self.graded.get(node.name)
 
     def _find_memories(self, network: Network) -> None:
@@ -137,11 +138,25 @@ class Plan:
         still = [n for n in network.nodes if n.sources and not _varies(n)]
         in_each_slot = set(self.nodes) - self.spiking - self.tabled - made_only_of(windows, still)
         self.tile_bytes = self.row + sum(self.nodes[name].size for name in in_each_slot) * TILE * 4
-        self.batch_slots = _batch_slots(self.tile_bytes)
+        self.fused_bytes = self._fused_size(network, in_each_slot) * TILE * 4
+        self.batch_slots = _batch_slots(self.tile_bytes - self.fused_bytes)
         others = [x for x in network.nodes if not (isinstance(x, n.Synapses) and suits(x))]
         self.listed = {node.name for node in self.inputs if not (node.spiking or node.offset)}
         """The inputs of values that are read entry by entry, if they come so."""
         self.listed -= {source for node in others for source in node.sources}
+
+    def _reads_values(self, name: str) -> bool:
+        node = self.nodes[name]
+        return isinstance(node, n.Synapses) and node.sources[0] not in self.spiking and suits(node)
+
+    def _fused_size(self, network: Network, in_each_slot: set[str]) -> int:
+        """How many sums of values only their neurons read. They never exist for a whole batch."""
+        readers = Counter(source for node in network.nodes for source in node.sources)
+        alone = [x.sources[0] for x in self.neurons.values() if len(x.sources) == 1]
+        found = {name for name in alone if readers[name] == 1 and self._reads_values(name)}
+        return sum(
+            self.nodes[name].size for name in found & in_each_slot - {*self.loops, self.output}
+        )
 
     def _graded_synapses(self, names: Iterable[str]) -> dict[str, GradedSynapses]:
         found = [cast(n.Synapses, self.nodes[name]) for name in names]
@@ -185,13 +200,9 @@ class Plan:
                     threshold=nothing + np.inf,
                 )
         self.lanes = {}
-        # Counts of events are added pixel by pixel, so their neurons are best laid out as a map.
-        is_whole = self.integer and "whole" in network.signature.meanings.values()
-        takes_counts = is_whole or network.step_time is not None
         for name, found in self.synapses.items():
             node = self.neurons[name]
-            is_plain = isinstance(node, LIF) and not takes_counts
-            others = [] if found or is_plain else map(self.nodes.get, node.sources)
+            others = [] if found else map(self.nodes.get, node.sources)
             is_flat = not any(isinstance(each, n.Conv) for each in (*found, *others))
             self.lanes[name] = Lanes.of(node.shape, is_flat)
 
@@ -273,18 +284,9 @@ class Plan:
     def _build_stages(self, network: Network) -> None:
         self.populations: dict[str, Population] = {}
         self.gates: dict[str, Gate] = {}
-        self._for_events: dict[str, GradedSynapses] = {}
+        self._of_spikes: dict[str, GradedSynapses] = {}
         self._build_populations(self.neurons)
-        # Floats that are seldom zero, as in a front end, are left to the matrix products of NumPy.
-        senders = [each.name for each in network.populations if each.is_graded]
-        listed = self.nodes if self.integer else downstream(self.nodes, senders) | set(self.loops)
-        self.graded = self._graded_synapses(
-            name
-            for name in listed
-            if isinstance(node := self.nodes[name], n.Synapses)
-            and node.sources[0] not in self.spiking
-            and suits(node)
-        )
+        self.graded = self._graded_synapses(filter(self._reads_values, self.nodes))
         for name in self.owners:
             if isinstance(fused := self.nodes[name], n.Pool | n.Combine):
                 sources = [self.addresses[source] for source in fused.sources]

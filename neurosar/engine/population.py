@@ -1,6 +1,6 @@
 """One layer of neurons with its synapses, ready for the kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 from typing import Any
@@ -12,16 +12,17 @@ from neurosar.engine.batch import Batch, Reader, Stage, Values
 from neurosar.engine.lanes import Lanes, aligned_zeros, round_up
 from neurosar.engine.layer_kernels import advance
 from neurosar.engine.neuron_lanes import neuron_lanes
-from neurosar.engine.scattering import Scattered
 from neurosar.engine.scratch import BLOCK_SUMS, CHUNK, Scratch
 from neurosar.engine.simd import LANES, WORD
 from neurosar.engine.slots import TILE, Slots
 from neurosar.engine.walks import MAX_SPAN, Lookups
+from neurosar.engine.weighed import Weighed
 from neurosar.network.neurons import Neurons
 from neurosar.network.nodes import Synapses
 
 _CODE_BYTES = 1 << 18
 """How many bytes of codes are prepared at once."""
+_Part = tuple[np.ndarray, nk.State]
 
 
 class Population:
@@ -54,7 +55,11 @@ class Population:
         """`extra` is the input that comes through no table: whole, or else step by step."""
         readers = [each for each in extra if callable(each)]
         slots, lanes, name = batch.slots, self.lanes, self.node.name
-        state = self.state(batch, *self._extra(batch, extra), currents, voltages)
+        only = extra[0] if len(extra) == 1 else None
+        fused = only if isinstance(only, Weighed) and only.synapses.layout == lanes else None
+        fused = fused if fused and fused.synapses.dtype == self.dtype else None
+        room = fused.room(slots) if fused else self._extra(batch, extra)
+        state = self.state(batch, *room, currents, voltages)
         traces = state.u_trace, state.v_trace, state.sent
         is_short = len(slots.of) <= TILE and not (slots.groups or batch.resumes)
         scratch = self.scratch(
@@ -62,6 +67,11 @@ class Population:
             self.is_narrow and is_short and not (currents or voltages),
         )
         sent: dict[str, np.ndarray] = {}
+
+        def in_pieces(parts: list[_Part]) -> Iterator[_Part]:
+            for tiles, own in parts:
+                for piece in fused.pieces(slots, tiles, *room) if fused else [tiles]:
+                    yield piece, own
 
         def run(step: int | None) -> None:
             if step is not None and readers:
@@ -71,7 +81,7 @@ class Population:
             if batch.resumes and not slots.groups:  # the kernel then holds one sample's state
                 each = (array.reshape(slots.of.shape[1], -1) for array in (slots.tiles, state.held))
                 parts = [(at, state._replace(held=held)) for at, held in zip(*each, strict=True)]
-            for part in parts:
+            for part in in_pieces(parts):
                 if not advance(*self.arguments(batch, *part, scratch)):
                     self.is_narrow = False  # later batches would most likely fail too
                     advance(*self.arguments(batch, *part, self.scratch(len(scratch.codes), False)))
@@ -177,18 +187,8 @@ class Population:
         if not extra:
             samples = slots.of.shape[1] if given else 0
             return np.zeros((samples, self.lanes.size), self.dtype), slots.sample
-        if (
-            len(extra) == 1
-            and isinstance(only := extra[0], Scattered)
-            and only.layout == self.lanes
-        ):
-            return only.in_lanes().astype(self.dtype, copy=False), np.arange(len(slots.step))
         if all(values.static for values in extra):
             rows, row_of = [values.rows for values in extra], slots.sample
         else:
             rows, row_of = [values.per_slot(slots) for values in extra], np.arange(len(slots.step))
-        lanes, padded = self.lanes, extra[0].padded if len(extra) == 1 else None
-        layout = lanes.height, lanes.width, lanes.unit_width
-        if padded is not None and lanes.pack == 1 and padded.shape[1:] == layout:
-            return padded.astype(self.dtype, copy=False).reshape(len(padded), -1), row_of
-        return lanes.to_lanes(reduce(np.add, rows), self.dtype), row_of
+        return self.lanes.to_lanes(reduce(np.add, rows), self.dtype), row_of

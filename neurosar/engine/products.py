@@ -70,7 +70,9 @@ def _add_products(typing: Any, total: Any, weights: Any, inputs: Any) -> Any:
     return Vector(total.dtype, total.lanes)(total, weights, inputs), lower
 
 
-_nothing = by_type(lambda _: zeros(np.int32, _WHOLE_LANES), lambda _: zeros(np.float64, _REAL_LANES))
+_nothing = by_type(
+    lambda _: zeros(np.int32, _WHOLE_LANES), lambda _: zeros(np.float64, _REAL_LANES)
+)
 _weights = by_type(
     lambda weights, term: load(weights, term * LANES, LANES),
     lambda weights, term: load(weights, term * _REAL_LANES, _REAL_LANES),

@@ -4,6 +4,8 @@ import numpy as np
 
 from neurosar.engine.simd import peek
 from neurosar.engine.slots import TILE
+from neurosar.network.inputs import input_limit
+from neurosar.network.nodes import Input
 from neurosar.support.jit import kernel
 
 
@@ -19,6 +21,11 @@ def take_spikes(given: np.ndarray, now: np.ndarray, trains: np.ndarray, start: i
             is_right &= (x == 0) | (x == 1)
             row[i] = row[i] & others | np.uint8(x != 0) << bit
     return is_right
+
+
+def rounding_of(node: Input, integer: bool) -> tuple[float, ...]:
+    """What `take_values` needs to know of an input."""
+    return tuple(map(float, (node.step or 0, node.gain, node.offset, input_limit(node) * integer)))
 
 
 @kernel

@@ -40,7 +40,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
+def shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
     picked = ir.Constant(ir.VectorType(ir.IntType(32), len(picks)), picks)
     return builder.shuffle_vector(first, second, picked)
 
@@ -50,7 +50,7 @@ def _broadcast(context: Any, builder: Any, value: Any, given: Any, wanted: Vecto
         return value
     empty = ir.Constant(context.get_value_type(wanted), None)
     scalar = context.cast(builder, value, given, wanted.dtype)
-    return _shuffle(
+    return shuffle(
         builder, builder.insert_element(empty, scalar, ir.IntType(32)(0)), empty, [0] * wanted.lanes
     )
 
@@ -289,7 +289,7 @@ def as_fields(typing: Any, low: Any, high: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         low, high = (builder.bitcast(arg, ir.VectorType(ir.IntType(16), 4)) for arg in args)
-        return _shuffle(builder, low, high, list(range(8)))
+        return shuffle(builder, low, high, list(range(8)))
 
     return Vector(types.uint16, 8)(types.int64, types.int64), lower
 

@@ -8,7 +8,7 @@ import numpy as np
 from neurosar.engine.batch import Batch, Reader, Stage, Values
 from neurosar.engine.events import SparseValues
 from neurosar.engine.plan import Plan
-from neurosar.engine.scattering import Scattered
+from neurosar.engine.weighed import Weighed
 from neurosar.network import nodes as n
 from neurosar.network.evaluate import evaluate, follows_steps
 from neurosar.network.host_nodes import OverTime, StepRoute
@@ -38,10 +38,11 @@ def computed(plan: Plan, batch: Batch, node: n.Node) -> Values:
         neurons = cast(Neurons, plan.nodes[node.sources[0]])
         return Values(neurons.voltage(batch.voltages[neurons.name]))
     sources = [numbers(plan, batch, source) for source in node.sources]
-    if found := _from_entries(plan, batch, node, sources):
-        return found
     if node.name in plan.graded:
-        return plan.graded[node.name](sources[0].rows, sources[0].static)
+        return Weighed(plan.graded[node.name], sources[0])
+    is_moved = isinstance(node, n.Route) and len(sources) == 1
+    if is_moved and (found := _routed(sources[0], cast(n.Route, node).index, batch)):
+        return found
     if isinstance(node, n.Delay | OverTime | StepRoute):
         given = sources[0].rows[None] if sources[0].static else sources[0].per_step(slots)
         known, past = {node.sources[0]: given}, batch.past if batch.resumes else None
@@ -55,13 +56,13 @@ def computed(plan: Plan, batch: Batch, node: n.Node) -> Values:
     return Values(evaluate(node, [source.per_slot(slots) for source in sources], steps))
 
 
-def _from_entries(plan: Plan, batch: Batch, node: n.Node, sources: list[Values]) -> Values | None:
-    if len(sources) > 1 or not isinstance(source := sources[0], SparseValues):
-        return None
-    if isinstance(node, n.Route):
-        return source.routed(node.index, batch.slots)
-    listing = plan.listing(node)
-    return Scattered(listing, source) if listing and listing.takes(source.entries.values) else None
+def _routed(source: Values, index: np.ndarray, batch: Batch) -> Values | None:
+    """What a route gives, if that needs no copy of all rows."""
+    if isinstance(source, SparseValues):
+        return source.routed(index, batch.slots)
+    if np.array_equal(index.ravel(), np.arange(source.rows[0].size)):
+        return Values(source.rows.reshape(-1, *index.shape), source.static)
+    return None
 
 
 def looped(plan: Plan, batch: Batch, node: n.Node) -> Stage:
@@ -86,5 +87,5 @@ def _one_step(plan: Plan, batch: Batch, node: n.Node) -> Callable[[int], np.ndar
         return lambda step: neurons.voltage(batch.voltages[neurons.name][batch.slots.of[step]])
     sources = [reader(plan, batch, source) for source in node.sources]
     if node.name in plan.graded:
-        return lambda step: plan.graded[node.name](sources[0](step)).rows
+        return lambda step: plan.graded[node.name](sources[0](step))
     return step_by_step(node, sources, batch.past)

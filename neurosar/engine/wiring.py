@@ -13,6 +13,7 @@ from neurosar.engine.lanes import aligned_zeros
 from neurosar.engine.layer_kernels import advance
 from neurosar.engine.plan import Plan
 from neurosar.engine.population import Population
+from neurosar.engine.simd import LANES
 from neurosar.engine.slots import TILE
 from neurosar.engine.stepping import stepped
 from neurosar.engine.tape import Call
@@ -86,9 +87,7 @@ class Wiring:
             [self.batch.trains, self.plan.starts[node.name]],
         )
         if not node.spiking:
-            limit = (node.limit or _LARGEST) * self.plan.integer
-            rounding = tuple(map(float, (node.step or 0, node.gain, node.offset, limit)))
-            rest += self._fix(node, self.dtype), rounding
+            rest += self._fix(node, self.dtype), row_kernels.rounding_of(node, self.plan.integer)
         kernel = row_kernels.take_spikes if node.spiking else row_kernels.take_values
         return Call(kernel, lambda step: (flat[step], self.now[step], *rest))
 
@@ -161,9 +160,9 @@ class Wiring:
         )
         if not is_safe or (source := self._read(origin.name, listing.dtype)) is None:
             return False
-        shape, samples = listing.padded_shape, self.now.shape[1]
-        sums = self._rows(int(np.prod(shape)), listing.dtype)
-        arrays, lists = (listing.as_maps(source), sums.reshape(-1, *shape)), listing.lists(TILE)
+        layout, samples = listing.layout, self.now.shape[1]
+        sums = self._rows(layout.size + LANES, listing.dtype)  # with room to spill into
+        arrays, lists = (listing.as_maps(source), sums), listing.lists(TILE)
 
         def add_group(first: int) -> None:
             def arguments(step: int) -> tuple[Any, ...]:
@@ -175,7 +174,7 @@ class Wiring:
 
         for first in range(0, samples, TILE):
             add_group(first)
-        index = listing.unpadded(np.arange(sums.shape[1]).reshape(1, *shape))
+        index = layout.to_neurons(np.arange(layout.size)[None])
         self._move(sums, index, self._fix(node, listing.dtype))
         return True
 

@@ -1,0 +1,63 @@
+"""Sums of values that are made only when they are read, so that neurons find them in the cache."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from neurosar.engine.batch import Values
+from neurosar.engine.events import SparseValues
+from neurosar.engine.graded import GradedSynapses
+from neurosar.engine.slots import TILE, Slots
+
+_PIECE_BYTES = 1 << 20
+"""The sums that are made at once: enough to hide Python's overhead."""
+_FEW_STEPS = 2
+"""A still image with no more steps is weighed in each. A batch of them could be very large."""
+
+
+class Weighed(Values):
+    """What these synapses make of a source."""
+
+    def __init__(self, synapses: GradedSynapses, source: Values) -> None:
+        self.synapses, self.source, self.static = synapses, source, source.static
+        self._is_sparse = isinstance(source, SparseValues) and synapses.takes(source.entries.values)
+
+    @cached_property
+    def rows(self) -> np.ndarray:  # type: ignore[override]
+        if not (self._is_sparse and isinstance(source := self.source, SparseValues)):
+            return self.synapses(self.source.rows)
+        sums = self.synapses.room(source.shape[0])
+        self.synapses.scatter(source.entries, np.arange(len(sums)), sums)
+        return self.synapses.layout.to_neurons(sums)
+
+    def room(self, slots: Slots) -> tuple[np.ndarray, np.ndarray]:
+        """Memory for `pieces`: the sums [rows, lanes], and the row of each slot."""
+        if self._is_whole(slots):
+            self.synapses.weigh(self.source.rows, sums := self.synapses.room(slots.of.shape[1]))
+            return sums, slots.sample
+        tiles = _PIECE_BYTES // (4 * TILE * self.synapses.layout.size)
+        rows = TILE * min(max(tiles, 1), len(slots.tiles))
+        return self.synapses.room(rows), np.zeros(len(slots.step), np.int64)
+
+    def pieces(
+        self, slots: Slots, tiles: np.ndarray, sums: np.ndarray, row_of: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """Some of these tiles after others. Until the next come, the `room` has their sums."""
+        if self._is_whole(slots):
+            yield tiles
+            return
+        source, together = self.source, len(sums) // TILE
+        for first in range(0, len(tiles), together):
+            piece = tiles[first : first + together]
+            mine = (piece[:, None] * TILE + np.arange(TILE)).ravel()
+            row_of[mine] = np.arange(len(mine))
+            if self._is_sparse and isinstance(source, SparseValues):
+                self.synapses.scatter(source.entries, mine, sums[: len(mine)])
+            else:
+                rows = source.rows[slots.sample[mine] if self.static else mine]
+                self.synapses.weigh(rows, sums[: len(mine)])
+            yield piece
+
+    def _is_whole(self, slots: Slots) -> bool:
+        return self.static and len(slots.of) > _FEW_STEPS
