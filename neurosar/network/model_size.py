@@ -19,5 +19,8 @@ class ModelSize:
 
     @classmethod
     def from_content(cls, content: dict[str, Any]) -> "ModelSize":
-        neurons, activations = map(tuple, content["neurons"]), content.get("activations", ())
-        return cls(**content | {"neurons": tuple(neurons), "activations": tuple(activations)})
+        rebuilt: dict[str, Any] = {
+            "neurons": tuple(map(tuple, content["neurons"])),
+            "activations": tuple(content.get("activations", ())),
+        }
+        return cls(**content | rebuilt)

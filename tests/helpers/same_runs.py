@@ -36,7 +36,9 @@ def assert_same(found, wanted, where=""):
         return
     if is_dataclass(wanted):
         for member in fields(wanted):
-            assert_same(*(getattr(x, member.name) for x in (found, wanted)), f"{where}.{member.name}")
+            assert_same(
+                *(getattr(x, member.name) for x in (found, wanted)), f"{where}.{member.name}"
+            )
     elif isinstance(wanted, dict):
         assert found.keys() == wanted.keys(), where
         for key, each in wanted.items():
