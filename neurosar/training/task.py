@@ -92,7 +92,7 @@ class Task:
         if not (self.keeps_steps or over is None or over in own):
             raise NeurosarError(
                 f"The readout '{self.readout}' needs the output of every step, but the model "
-                f"returns only their {' or '.join(own)}. Name that, or return the steps from forward."
+                f"returns only their {' or '.join(own)}. Name that, or return the steps."
             )
 
     @property
