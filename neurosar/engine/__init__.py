@@ -14,6 +14,7 @@
   *class*, which is counted once.
 
 Threads take whole batches, and kernels release the GIL. A neuron's program is compiled to machine
-code, which the layer kernel calls. Most nodes of real values run in NumPy, as do neuron models with
-a `step` of their own.
+code, which the layer kernel calls. Synapses that read values have kernels too, which run piece by
+piece, just ahead of their neurons. Other nodes of values run in NumPy, as do neuron models with a
+`step` of their own.
 """

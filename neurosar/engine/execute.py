@@ -148,6 +148,8 @@ def count_large_messages(batch: Batch, name: str, limit: int) -> None:
 
 def _as_hashed(plan: Plan, batch: Batch, node: n.Input, given: np.ndarray) -> Any:
     """The input in the form that is hashed, made from the spikes that are packed already."""
+    if node.name in batch.hashed:
+        return batch.hashed[node.name]
     if not node.spiking:
         return (Hashed if isinstance(given, SparseSteps) else as_hashed)(node, given)
     slots = batch.slots
@@ -180,8 +182,12 @@ def _is_still(given: np.ndarray) -> bool:
 
 def _feed_values(plan: Plan, batch: Batch, node: n.Input, given: np.ndarray) -> bool:
     """Take values for each step, unless some are not valid."""
-    slots, exact = batch.slots, np.float32 if np.can_cast(given.dtype, np.float32) else np.float64
-    flat = np.require(given.swapaxes(0, 1), exact, "CAW").reshape(slots.of.size, -1)
+    slots = batch.slots
+    if np.can_cast(given.dtype, np.float32):
+        by_sample = batch.hashed[node.name] = as_hashed(node, given)
+    else:
+        by_sample = given.swapaxes(0, 1).astype(np.float64, order="C")
+    flat = by_sample.reshape(slots.of.size, -1)
     rows = np.empty((len(slots.step), node.size), np.int32 if plan.integer else np.float32)
     batch.values[node.name] = Values(rows.reshape(-1, *node.shape))
     places = slots.of.T.flatten(), batch.trains, plan.starts[node.name], rows

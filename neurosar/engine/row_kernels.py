@@ -6,7 +6,7 @@ from neurosar.engine.simd import peek
 from neurosar.engine.slots import TILE
 from neurosar.network.inputs import input_limit
 from neurosar.network.nodes import Input
-from neurosar.support.jit import kernel
+from neurosar.support.jit import inlined, kernel
 
 
 @kernel
@@ -28,6 +28,20 @@ def rounding_of(node: Input, integer: bool) -> tuple[float, ...]:
     return tuple(map(float, (node.step or 0, node.gain, node.offset, input_limit(node) * integer)))
 
 
+@inlined
+def _round_row(given: np.ndarray, values: np.ndarray, rounding: tuple[float, ...]) -> int:
+    """It gives 1 if a value is refused, and otherwise 0."""
+    (step, gain, offset, limit), wrong = rounding, 0
+    for i in range(len(given)):
+        x = np.float64(given[i])
+        if limit:
+            x = np.rint((np.rint(x / step) * step if step else x) * gain + offset)
+        fits = abs(x) <= limit if limit else abs(x) < np.inf
+        wrong |= not fits
+        values[i] = x if fits else 0.0
+    return wrong
+
+
 @kernel
 def take_values(
     given: np.ndarray,
@@ -41,19 +55,17 @@ def take_values(
 
     `rounding` is the input's step, gain, offset and limit. The limit is 0 for floats.
     """
-    (step, gain, offset, limit), is_right = rounding, True
+    (step, gain, offset, limit), wrong = rounding, 0
     for sample in range(len(now)):
-        row, bit = trains[now[sample] // TILE, start:], np.uint8(now[sample] % TILE)
-        others, values = np.uint8((1 << bit) - 1), rows[now[sample]]
-        for i in range(given.shape[1]):
-            x = given[sample, i]
-            if limit:
-                x = np.rint((np.rint(x / step) * step if step else x) * gain + offset)
-            fits = abs(x) <= limit if limit else abs(x) < np.inf
-            is_right &= fits
-            values[i] = x if fits else 0.0
-            row[i] = row[i] & others | np.uint8(values[i] != 0) << bit
-    return is_right
+        row, bit = trains[now[sample] // TILE, start:], np.uint8(1 << now[sample] % TILE)
+        others, values = np.uint8(bit - 1), rows[now[sample]]
+        if step:
+            wrong |= _round_row(given[sample], values, rounding)
+        else:  # given the constant, this loop has no division
+            wrong |= _round_row(given[sample], values, (0.0, gain, offset, limit))
+        for i in range(len(values)):
+            row[i] = np.uint8(row[i] & others) | (bit if values[i] != 0 else np.uint8(0))
+    return wrong == 0
 
 
 @kernel

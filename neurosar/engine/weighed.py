@@ -10,7 +10,7 @@ from neurosar.engine.events import SparseValues
 from neurosar.engine.graded import GradedSynapses
 from neurosar.engine.slots import TILE, Slots
 
-_PIECE_BYTES = 1 << 20
+_PIECE_BYTES = 2 << 20
 """The sums that are made at once: enough to hide Python's overhead."""
 _FEW_STEPS = 2
 """A still image with no more steps is weighed in each. A batch of them could be very large."""
