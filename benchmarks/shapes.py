@@ -7,7 +7,7 @@ import sys
 from functools import partial
 
 import torch
-from peers import convolutional, dense, recurrent, set_firing_rates
+from peers import convolutional, dense, recurrent, set_firing_rates, vgg9
 from timing import best_seconds, header, peer_seconds, row
 
 import neurosar
@@ -33,7 +33,19 @@ NETWORKS = {
         6,
         128,
     ),
+    "dense 80-256-256-35, real values": (lambda _: dense(80, 256, 256, 35), (80,), 100, 256),
+    "VGG-9, real still image": (vgg9, (3, 32, 32), 4, 32),
 }
+
+
+def draw(name, steps, samples, shape):
+    """The input that the name asks for, and the types that it is given in."""
+    if "real still" in name:
+        return torch.rand(samples, *shape).expand(steps, samples, *shape), [torch.float32]
+    if "real" in name:
+        return torch.randn(steps, samples, *shape), [torch.float32]
+    # The same float32 tensor, and spikes as data files and neurosar.poisson hold them.
+    return (torch.rand(steps, samples, *shape) < RATE).float(), [torch.float32, torch.uint8]
 
 
 def main():
@@ -44,17 +56,14 @@ def main():
         if sys.argv[1:] and sys.argv[1] not in name:
             continue
         torch.manual_seed(0)
-        model, spikes = make(shape), (torch.rand(steps, samples, *shape) < RATE).float()
-        set_firing_rates(model, spikes[:50, :4], RATE)
-        network = neurosar.convert(model, spikes[:, :1])
+        model, (inputs, kinds) = make(shape), draw(name, steps, samples, shape)
+        set_firing_rates(model, inputs[:50, :4], RATE)
+        network = neurosar.convert(model, inputs[:, :4])
         for batch, sizes in ((1, [1]), (samples, [samples // 16, samples // 4, samples])):
-            theirs, _ = peer_seconds(model, spikes, sizes)
-            # The same float32 tensor, and spikes as data files and neurosar.poisson hold them.
-            given = [
-                spikes[:, :batch].to(kind).contiguous() for kind in (torch.float32, torch.uint8)
-            ]
+            theirs, _ = peer_seconds(model, inputs, sizes)
+            given = [inputs[:, :batch].to(kind).contiguous() for kind in kinds]
             ours = [best_seconds(partial(neurosar.simulate, network, x)) / batch for x in given]
-            gains = [f"{theirs / seconds:.1f}" for seconds in ours]
+            gains = [f"{theirs / seconds:.1f}" for seconds in ours] + ["-"] * (2 - len(ours))
             row(name, steps, batch, f"{theirs * 1e3:.3g}", f"{ours[0] * 1e3:.3g}", *gains)
 
 
