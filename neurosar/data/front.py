@@ -10,13 +10,13 @@ import numpy as np
 from neurosar.data.feed import Batch, Feed
 from neurosar.data.sparse import Entries, SparseSteps
 from neurosar.errors import NeurosarError
-from neurosar.network.graph import Network
+from neurosar.network.graph import Network, once_per_network
 from neurosar.network.host_nodes import Noise, OverTime
 from neurosar.network.inputs import input_values
 from neurosar.network.nodes import Input
 from neurosar.network.noise import draw_noise
 from neurosar.network.past import Past
-from neurosar.network.sequences import in_full, sequences
+from neurosar.network.sequences import Sequences, in_full
 
 _SHARD_VALUES = 32 << 20
 _VALUES_AT_ONCE = 1 << 20
@@ -77,6 +77,11 @@ def through_front(
     return Feed.of(arrays, feed.steps, start=feed.start, origin=feed.origin)
 
 
+@once_per_network
+def _orders(network: Network) -> dict[object, Sequences]:
+    return {}
+
+
 def _signals(
     network: Network,
     batch: Batch,
@@ -87,22 +92,28 @@ def _signals(
     past: Past | None,
 ) -> dict[str, np.ndarray]:
     """The sequences of the front's `wanted` nodes, for the samples of these numbers."""
-    by_name, earlier = {node.name: node for node in network.front}, past or Past()
+    earlier = past or Past()
     known = {
         node.name: input_values(node, given, integer=False)
         for node, given in zip(network.model_inputs, batch, strict=True)
     }
-    for node in network.front:
-        if node.name in earlier.before and isinstance(node, Noise):
+
+    def sequences(names: Sequence[str]) -> dict[str, np.ndarray]:
+        orders, key = _orders(network), (tuple(known), tuple(names))
+        if key not in orders:
+            orders[key] = Sequences({node.name: node for node in network.front}, *key)
+        return orders[key](known, steps, past)
+
+    for node in (each for each in network.front if isinstance(each, Noise)):
+        if node.name in earlier.before:
             known[node.name] = earlier.before[node.name]
-        elif isinstance(node, Noise):
-            found = sequences(by_name, known, node.sources, steps, past) if node.sources else {}
-            means = found[node.sources[0]] if found else None
+        else:
+            means = sequences(node.sources)[node.sources[0]] if node.sources else None
             drawn = draw_noise(node, steps, len(numbers), seed, numbers, means, earlier.steps)
             known[node.name] = drawn
             if node.is_held:
                 earlier.after[node.name] = drawn
-    signals = sequences(by_name, known, wanted, steps, past)
+    signals = sequences(wanted)
     earlier.advance(steps)
     return signals
 

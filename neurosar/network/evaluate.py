@@ -20,6 +20,7 @@ from neurosar.network.nodes import (
     chw,
 )
 from neurosar.network.windows import on_map, take, windows
+from neurosar.support.tensors import spread
 
 _OPERATIONS = {
     "add": np.add,
@@ -39,7 +40,7 @@ def evaluate(node: Node, sources: Sequence[np.ndarray], step: int | np.ndarray =
         case Function(program=program):
             found = program.run(dict(zip(program.inputs, sources, strict=True)), step)
             rows = max(np.size(step) if program.schedules else 1, *map(len, sources))
-            return np.broadcast_to(found[program.output], (rows, *node.shape))
+            return spread(found[program.output], (rows, *node.shape))
         case StepRoute():
             index = node.index[np.ravel(step)].reshape(np.size(step), -1)
             whole = sources[0].reshape(len(sources[0]), -1)
@@ -50,7 +51,7 @@ def evaluate(node: Node, sources: Sequence[np.ndarray], step: int | np.ndarray =
             return np.matmul(*sources, dtype=np.float64).astype(np.float32)
         case Route():
             rows = max(len(source) for source in sources)
-            flat = [np.broadcast_to(s.reshape(len(s), -1), (rows, s[0].size)) for s in sources]
+            flat = [spread(s.reshape(len(s), -1), (rows, s[0].size)) for s in sources]
             return np.concatenate(flat, axis=1)[:, node.index]
         case Scale():
             return sources[0] * node.gain.astype(np.float32) + node.offset.astype(np.float32)
@@ -93,8 +94,11 @@ def _reduced(operation: str, values: np.ndarray, axis: int) -> np.ndarray:
 
 def delayed(node: Delay, source: np.ndarray) -> np.ndarray:
     """The output of a Delay for a whole sequence [steps, samples, *shape]."""
-    steps = np.broadcast_to(node.steps, node.shape)
+    steps = spread(node.steps, node.shape)
     result = np.zeros(source.shape, source.dtype)
+    if node.steps.size == 1:
+        result[node.steps.item() :] = source[: max(0, len(source) - node.steps.item())]
+        return result
     for delay in np.unique(steps[steps < len(source)]):
         result[delay:, :, steps == delay] = source[: len(source) - delay, :, steps == delay]
     return result

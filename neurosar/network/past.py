@@ -54,22 +54,23 @@ def check_length(nodes: Iterable[Node], steps: int) -> None:
 
 
 def can_run_on(node: OverTime) -> bool:
-    """Whether `so_far` takes this node: its window starts at a fixed step, or slides along."""
+    """Whether it reduces a window that starts at a fixed step, or slides along."""
     return node.operation != "stack" and (node.stop is None or (node.start < 0) == (node.stop < 0))
 
 
 def so_far(node: OverTime, source: np.ndarray, past: Past, first: int) -> np.ndarray:
     """For each step from number `first` on, what the node gives if the sample ends with that step.
 
-    It is 0 while the window is still empty.
+    It is 0 while the window is still empty, or for a stack until that is full.
     """
     found, kept = np.zeros((*source.shape[:2], *node.shape), np.float32), past.latest(node.name)
-    if node.start < 0:
+    if node.start < 0 or node.operation == "stack":
         whole = source if kept is None else np.concatenate([kept, source])
+        fewest = node.shape[0] if node.operation == "stack" else 1
         for step, end in enumerate(range(len(whole) - len(source) + 1, len(whole) + 1)):
-            if range(end)[node.start : node.stop]:
+            if len(range(end)[node.start : node.stop]) >= fewest:
                 found[step] = over_time(node, whole[:end])
-        past.after[node.name] = whole[node.start :].copy()
+        past.after[node.name] = whole[min(node.start, 0) :].copy()
         return found
     begin = min(max(node.start - first, 0), len(source))
     end = len(source) if node.stop is None else min(max(node.stop - first, begin), len(source))

@@ -4,7 +4,7 @@ A sequence is an array [steps, samples, *shape]. A first axis of 1 holds for eve
 follows from such arrays alone is computed once.
 """
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from neurosar.network.host_nodes import Function, OverTime, StepRoute
 from neurosar.network.nodes import Delay, Node
 from neurosar.network.past import Past, check_length, so_far
 from neurosar.network.walks import downstream, upstream
+from neurosar.support.tensors import spread
 
 Loops = dict[str, tuple[str, ...]]
 
@@ -36,37 +37,55 @@ def sequences(
         past: The steps that came before, if the samples are cut. A node that reduces over time
             then gives in each step what it has found so far.
     """
-    needed = upstream(by_name, wanted, ends=known)
-    found = {
-        name: each.astype(np.float32) if each.dtype in (bool, np.uint8) else each
-        for name, each in known.items()
-        if name in needed
-    }
-    samples = next(iter(known.values())).shape[1]
-    waiting = {name: node for name, node in by_name.items() if name in needed - found.keys()}
-    loops = find_loops(waiting, found)
-    check_length(waiting.values(), steps + (past.steps if past else 0))
-    while waiting:
-        before = len(waiting)
-        for node in list(waiting.values()):
-            if all(name in found for name in node.sources):
-                sources = [found[name] for name in node.sources]
-                found[node.name] = _at_once(node, sources, steps, past)
-                del waiting[node.name]
-        if len(waiting) == before:
-            loop = next(
-                loop
-                for name, loop in loops.items()
-                if name in waiting and upstream(waiting, loop, found) <= {*loop, *found}
-            )
-            members = [waiting.pop(name) for name in loop]
-            found |= _in_turns(members, found, steps, samples, past or Past())
-    return found
+    return Sequences(by_name, known, wanted)(known, steps, past)
+
+
+class Sequences:
+    """`sequences` for many calls. The order of its work is found once, from the `known` names."""
+
+    def __init__(
+        self, by_name: Mapping[str, Node], known: Collection[str], wanted: Iterable[str]
+    ) -> None:
+        needed = upstream(by_name, wanted, ends=known)
+        self._read = [name for name in known if name in needed]
+        needed -= (found := set(self._read))
+        waiting = {name: node for name, node in by_name.items() if name in needed}
+        loops, self._nodes = find_loops(waiting, found), list(waiting.values())
+        self._turns: list[Node | list[Node]] = []
+        """Each node that is computed at once, and each loop."""
+        while waiting:
+            before = len(waiting)
+            for node in list(waiting.values()):
+                if found.issuperset(node.sources):
+                    self._turns.append(waiting.pop(node.name))
+                    found.add(node.name)
+            if len(waiting) == before:
+                loop = next(
+                    loop
+                    for name, loop in loops.items()
+                    if name in waiting and upstream(waiting, loop, found) <= {*loop, *found}
+                )
+                self._turns.append([waiting.pop(name) for name in loop])
+                found.update(loop)
+
+    def __call__(
+        self, known: Mapping[str, np.ndarray], steps: int, past: Past | None = None
+    ) -> dict[str, np.ndarray]:
+        check_length(self._nodes, steps + (past.steps if past else 0))
+        found = {name: known[name] for name in self._read}
+        found |= {k: x.astype(np.float32) for k, x in found.items() if x.dtype in (bool, np.uint8)}
+        samples = next(iter(known.values())).shape[1]
+        for turn in self._turns:
+            if isinstance(turn, list):
+                found |= _in_turns(turn, found, steps, samples, past or Past())
+            else:
+                found[turn.name] = _at_once(turn, [found[x] for x in turn.sources], steps, past)
+        return found
 
 
 def in_full(sequence: np.ndarray, steps: int) -> np.ndarray:
     """A view of a sequence with an entry for each step."""
-    return np.broadcast_to(sequence, (steps, *sequence.shape[1:]))
+    return spread(sequence, (steps, *sequence.shape[1:]))
 
 
 def _at_once(
@@ -79,12 +98,14 @@ def _at_once(
     if isinstance(node, OverTime):
         source = in_full(sources[0], steps)
         return so_far(node, source, past, first) if past else over_time(node, source)[None]
+    if steps == 1 and all(len(each) == 1 for each in sources):
+        return evaluate(node, [each[0] for each in sources], first)[None]
     numbers = np.arange(first, first + steps)
     rows = steps if follows_steps(node) else max(map(len, sources)), sources[0].shape[1]
     if isinstance(node, Function):  # it broadcasts, so that its still parts are computed once
         program = node.program
         values = program.run(dict(zip(program.inputs, sources, strict=True)), numbers)
-        return np.broadcast_to(values[program.output], (*rows, *node.shape))
+        return spread(values[program.output], (*rows, *node.shape))
     if isinstance(node, StepRoute) and len(sources[0]) == 1:
         return sources[0].reshape(rows[1], -1)[:, node.index[numbers]].swapaxes(0, 1)
     flat = [in_full(each, rows[0]).reshape(-1, *each.shape[2:]) for each in sources]

@@ -120,8 +120,8 @@ class Steps(NDArrayOperatorsMixin):
         if not isinstance(timeline := self.timeline, Ragged):
             raise NeurosarError(
                 f"A run of {timeline.longest:,} steps no longer holds each of them, only totals, "
-                "its last step and a sample for percentiles. Keep what a Stream returns for each "
-                "chunk, or pass all_steps=True to simulate."
+                "its last step and a sample for percentiles. For the output of each step, keep "
+                "what a Stream returns for each chunk."
             )
         held = np.moveaxis(self.held, self.axes, (0, 1))[:, 0]
         lengths = np.minimum(timeline.lengths[samples], steps)

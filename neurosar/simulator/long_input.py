@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from neurosar.data.feed import Feed
+from neurosar.data.sparse import SparseSteps
 from neurosar.network.host_work import looks_ahead
 from neurosar.runs.run import Run
 from neurosar.simulator.backends import Engine, Progress
@@ -16,17 +17,25 @@ from neurosar.simulator.stream_state import StreamState
 LONG_STEPS = 1 << 20
 OUTPUT_BYTES = 128 << 20
 """An output of up to this size is kept whole, although the counts are not."""
+ANSWER_BYTES = 16 << 30
+"""The same for an output of which each step is an answer."""
 
 _CHUNK_VALUES = 1 << 22
 
 
-def is_streamed(job: Simulation, feed: Feed) -> bool:
-    """Whether the input is very long, and nothing that was asked for needs all its steps."""
+def is_streamed(job: Simulation, feed: Feed, fits: bool) -> bool:
+    """Whether to thin out a very long run, of which nothing that was asked for needs all steps.
+
+    If its results would fit, an array keeps them all. Events do not, as a few of them can stand
+    for more steps than memory holds.
+    """
     network = job.network
     needs_all = job.record or job.chips or job.compare or job.readout.is_function
     is_causal = not (network.fixed_steps or looks_ahead(network) or network.stock)
     is_plain = feed.lengths is None and feed.labels is None and type(job.backend) is Engine
-    return feed.steps > LONG_STEPS and is_plain and is_causal and not needs_all
+    if feed.steps <= LONG_STEPS or needs_all or not (is_plain and is_causal):
+        return False
+    return not fits or any(isinstance(x, SparseSteps) for x in next(feed.sparse_batches(1)))
 
 
 def streamed(job: Simulation, feed: Feed, progress: Progress | None, **members: Any) -> Run:
@@ -36,7 +45,8 @@ def streamed(job: Simulation, feed: Feed, progress: Progress | None, **members: 
     state = StreamState(job.shown, history, frozenset(), None)
     inputs = next(feed.sparse_batches(samples))
     last = network[network.output]
-    is_kept = steps * samples * last.size * 4 <= OUTPUT_BYTES
+    room = ANSWER_BYTES if job.readout.is_per_step else OUTPUT_BYTES
+    is_kept = steps * samples * last.size * 4 <= room
     output = np.empty((steps * is_kept, samples, *last.shape), np.float32)
     size = max(1, _CHUNK_VALUES // (samples * sum(x.size for x in (*network.model_inputs, last))))
     for first in range(0, steps, size):

@@ -10,7 +10,7 @@ from neurosar.data.front import still_inputs
 from neurosar.data.sources import make_feed
 from neurosar.errors import NeurosarError, whole_number
 from neurosar.findings import Finding, warns_of_findings
-from neurosar.mapping.traffic import Traffic, traffic_of
+from neurosar.mapping.traffic import traffic_of
 from neurosar.network.graph import Network, require_network
 from neurosar.network.host_nodes import Noise
 from neurosar.network.layers import (
@@ -56,7 +56,6 @@ def simulate(
     part: str | None = None,
     limit: int | None = None,
     record: str | Iterable[str] = (),
-    all_steps: bool = False,
     compare: bool | None = None,
     chips: int | None = None,
     chip: int | None = None,
@@ -92,9 +91,6 @@ def simulate(
             default is "test".
         limit: Use only the first so many samples.
         record: The layers whose spikes, currents and voltages go into `Run.traces`.
-        all_steps: Keep the counts of each step even beyond 2**20 steps. By default such an input
-            without labels or recordings gives totals and percentiles, as a long `Stream` does, and
-            its output only up to 128 MiB.
         compare: Whether to run the model as it was before conversion too. The default is yes,
             given labels.
         chips: On a target with mismatch, how many chips to draw for `Run.chip_predictions`. The
@@ -106,7 +102,8 @@ def simulate(
         progress: A function that is called with the samples done and the samples in all.
 
     Returns:
-        The outputs and the counts of events, for every step and sample.
+        The outputs and the counts of events, for every step and sample. Of more than 2**20 steps
+        that are events or too large to hold, it keeps totals and percentiles, as a `Stream` does.
 
     Raises:
         NeurosarError: If the input does not suit the network, or its meaning is ambiguous.
@@ -170,9 +167,15 @@ def simulate(
         "chip": chip,
         "step_time": feed.step_time,
     }
-    if scheduler is None and not all_steps and is_streamed(job, feed):
+    needed = _result_bytes(network, feed, recorded)
+    if scheduler is None and is_streamed(job, feed, needed <= MAX_RESULT_BYTES):
         return streamed(job, feed, progress, data_file=whole_file, **about)
-    _check_recording(network, feed, recorded, traffic_of(network))
+    if needed > MAX_RESULT_BYTES:
+        raise NeurosarError(
+            f"The output, the recordings and the cores' counts would take "
+            f"{needed / 2**30:,.0f} GiB; the limit is {MAX_RESULT_BYTES >> 30} GiB. "
+            "Use fewer samples or steps, or record fewer layers."
+        )
     if scheduler is None:
         outcome = run_here(job, feed, progress)
     else:
@@ -235,16 +238,10 @@ def recorded_layers(network: Network, record: str | Iterable[str]) -> frozenset[
     return needed_for(network, recorded)
 
 
-def _check_recording(
-    network: Network, feed: Feed, recorded: frozenset[str], traffic: Traffic | None
-) -> None:
-    front = {node.name: node for node in network.front}
-    nodes = [(front | network.by_name)[name] for name in (network.output, *recorded)]
+def _result_bytes(network: Network, feed: Feed, recorded: frozenset[str]) -> int:
+    """What the output, the recordings and the cores' counts take if every step is kept."""
+    by_name, traffic = {node.name: node for node in network.front}, traffic_of(network)
+    nodes = [(by_name | network.by_name)[name] for name in (network.output, *recorded)]
     per_slot = sum(node.size * (9 if isinstance(node, Neurons) else 4) for node in nodes)
     per_slot += traffic.matrix.shape[0] * traffic.dtype.itemsize if traffic else 0
-    if (needed := per_slot * feed.total_steps) > MAX_RESULT_BYTES:
-        raise NeurosarError(
-            f"The output, the recordings and the cores' counts would take "
-            f"{needed / 2**30:,.0f} GiB; the limit is {MAX_RESULT_BYTES >> 30} GiB. "
-            "Use fewer samples or steps, or record fewer layers."
-        )
+    return per_slot * feed.total_steps

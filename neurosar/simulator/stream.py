@@ -17,7 +17,7 @@ from neurosar.data.targets import labelled
 from neurosar.errors import NeurosarError, whole_number
 from neurosar.findings import warns_of_findings
 from neurosar.network.graph import Network, require_network
-from neurosar.network.host_nodes import Noise, StepRoute
+from neurosar.network.host_nodes import Noise
 from neurosar.network.readout_choice import Asked, outlet_of, readout_of
 from neurosar.passes.front_end import with_front
 from neurosar.passes.mismatch import mismatched
@@ -31,6 +31,7 @@ from neurosar.simulator.stream_chunks import (
     as_steps,
     final_outputs,
     holds_events,
+    most_steps,
     require_streamable,
 )
 from neurosar.simulator.stream_state import StreamState
@@ -90,10 +91,7 @@ class Stream:
         self._step_time, self._asked = step_time or network.step_time, readout
         self._readout, self._record = readout_of(network, readout), recorded_layers(network, record)
         self._shown = network if chip is None else mismatched(network, seed, chip)
-        routes = [x for x in (*network.front, *network.nodes) if isinstance(x, StepRoute)]
-        limits = [len(each.index) for each in routes] + [network.steps] * network.fixed_steps
-        self._limit: Any = min(filter(None, limits), default=np.inf)
-        self._are_final = final_outputs(network)
+        self._limit, self._are_final = most_steps(network), final_outputs(network)
         self._state: StreamState | None = None
         self._old: StreamState | None = None
         self.reset()
@@ -235,6 +233,11 @@ class Stream:
             self._binner.after([_NO_EVENTS] * self._recordings, ends=True)[1]
         ):
             notes += ("The latest events still wait for their step to end. Stream.finish runs it.",)
+        if state.steps < self._limit < np.inf:
+            notes += (
+                f"The stream has run {state.steps} of the {self._limit} steps that the model was "
+                "converted for, so its result may not be the model's yet.",
+            )
         return self._run(notes=notes, **known)
 
     def _run(self, **members: Any) -> Run:

@@ -12,7 +12,7 @@ from neurosar.data.poisson import draw_spikes
 from neurosar.data.sparse import Entries, SparseSteps, is_sparse
 from neurosar.errors import NeurosarError, UnsupportedError
 from neurosar.network.graph import Network
-from neurosar.network.host_nodes import OverTime
+from neurosar.network.host_nodes import OverTime, StepRoute
 from neurosar.network.host_work import computed_once
 from neurosar.network.inputs import input_values
 from neurosar.network.nodes import Input, Route, Scale
@@ -30,7 +30,7 @@ def require_streamable(network: Network) -> None:
     for node in (each for each in nodes.values() if isinstance(each, OverTime)):
         behind = [nodes[name] for name in downstream(nodes, [node.name]) - {node.name}]
         joining = (Route, Scale) if network.signature.outputs else ()
-        if not can_run_on(node):
+        if not (can_run_on(node) or node.stop is None):
             why = "takes a window of steps that is known only when they have ended"
         elif node.name in feeding or any(
             isinstance(each, OverTime) or not (each.name in once or isinstance(each, joining))
@@ -43,6 +43,17 @@ def require_streamable(network: Network) -> None:
             f"This network cannot be streamed: '{node.name}' {why}. Give whole samples to "
             "neurosar.simulate, or write the model with a running sum or maximum in its place."
         )
+
+
+def most_steps(network: Network) -> float:
+    """How many steps the network holds for. For most there is no end."""
+    limits = [network.steps] * network.fixed_steps
+    for node in (*network.front, *network.nodes):
+        if isinstance(node, StepRoute):
+            limits.append(len(node.index))
+        elif isinstance(node, OverTime) and node.operation == "stack" and node.start >= 0:
+            limits.append(node.start + node.shape[0])
+    return min(filter(None, limits), default=np.inf)
 
 
 def final_outputs(network: Network) -> list[bool]:

@@ -12,9 +12,14 @@ def is_on_device(array: object) -> bool:
 
 def as_typed(array: Any, dtype: type | None) -> np.ndarray:
     """Do as `numpy.asarray` does, but leave an array on its device."""
-    if is_on_device(array):
+    if type(array) is not np.ndarray and is_on_device(array):
         return array.astype(dtype or array.dtype, copy=False)
     return np.asarray(array, dtype)
+
+
+def spread(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Do as `numpy.broadcast_to` does, which takes microseconds even if the shape is right."""
+    return array if array.shape == shape else np.broadcast_to(array, shape)
 
 
 def from_torch(tensor: Any) -> np.ndarray:

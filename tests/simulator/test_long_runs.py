@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+import torch
 from chips import edited
 from host_networks import converted, dense, lif, network_of
 from numpy.testing import assert_allclose, assert_array_equal
@@ -19,7 +20,7 @@ from neurosar.mapping.traffic import traffic_of
 from neurosar.network import nodes as n
 from neurosar.runs import collecting
 from neurosar.runs.collecting import by_step, from_steps
-from neurosar.simulator import history, long_input
+from neurosar.simulator import history, long_input, simulation
 
 pytestmark = pytest.mark.filterwarnings("ignore::neurosar.NeurosarWarning")
 
@@ -158,11 +159,16 @@ def test_what_is_no_longer_held_says_so(use):
 
 
 @pytest.mark.parametrize("room", [0, 1 << 20])
-def test_simulate_streams_a_very_long_input_unless_all_steps_are_asked_for(room, monkeypatch):
+def test_simulate_thins_out_only_events_and_what_it_cannot_hold(room, monkeypatch):
     network, given, expected = case(3000, False)
     monkeypatch.setattr(history, "WHOLE_BYTES", 0)
     for name, value in {"LONG_STEPS": 2999, "OUTPUT_BYTES": room, "_CHUNK_VALUES": 70_000}.items():
         monkeypatch.setattr(long_input, name, value)
+    assert neurosar.simulate(network, given).holds_all_steps
+    if room:
+        given = torch.tensor(given).to_sparse()
+    else:
+        monkeypatch.setattr(simulation, "MAX_RESULT_BYTES", 1000)
     run = neurosar.simulate(network, given, step_time=1e-3)
     assert not run.holds_all_steps
     assert_array_equal(run.synaptic_ops, expected.synaptic_ops)
@@ -172,7 +178,6 @@ def test_simulate_streams_a_very_long_input_unless_all_steps_are_asked_for(room,
     )
     exact = neurosar.report(expected, step_time=1e-3)
     assert_allclose(neurosar.report(run).power, exact.power, 1e-12)
-    assert neurosar.simulate(network, given, all_steps=True).holds_all_steps
 
 
 def test_labels_that_need_the_dropped_output_are_refused(monkeypatch):

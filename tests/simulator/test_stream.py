@@ -184,6 +184,34 @@ def test_a_head_over_time_gives_its_result_so_far(window, monkeypatch):
     assert_same_runs(neurosar.simulate(network, inputs), whole)
 
 
+class AllSteps(nn.Module):
+    def __init__(self, first):
+        super().__init__()
+        self.fc, self.cells = nn.Linear(12, 5), snn.Leaky(0.9, 0.3)
+        self.first, self.head = first, nn.Linear(5 * (9 - first), 3)
+
+    def forward(self, x):
+        mem, found = self.cells.reset_mem(), []
+        for now in x:
+            spikes, mem = self.cells(self.fc(now), mem)
+            found.append(spikes)
+        return self.head(torch.cat(found[self.first :], 1))
+
+
+@pytest.mark.parametrize("first", [0, 3])
+def test_a_head_on_steps_side_by_side(first):
+    torch.manual_seed(0)
+    model, inputs = AllSteps(first), torch.tensor(noise(9, 4))
+    stream = neurosar.Stream(network := neurosar.convert(model, inputs, target="float"))
+    stream(inputs[:7])
+    assert any("7 of the 9 steps" in note for note in stream.run().notes)
+    stream.step(inputs[7])
+    np.testing.assert_allclose(stream.step(inputs[8]), model(inputs).detach(), atol=1e-6)
+    assert_same_runs(stream.run(), neurosar.simulate(network, inputs))
+    with pytest.raises(neurosar.NeurosarError, match="holds for 9 only"):
+        stream.step(inputs[0])
+
+
 def test_what_needs_later_steps_is_refused_by_name():
     with pytest.raises(neurosar.UnsupportedError, match="'reduced' takes a window"):
         neurosar.Stream(with_a_head("sum", 0, -2))
