@@ -17,8 +17,8 @@ def to_lava(network: "Network", steps: int | None = None) -> "LavaNetwork":
     """Build a network as one Lava Process, to connect and run in a graph of your own.
 
     This sets multiprocessing's start method to fork, as Lava needs. If a DataLoader has run, call
-    it before you import Lava. It warns if the host has work to do before or behind the
-    Process, which holds only the neurons and their synapses.
+    it before you import Lava. It warns if the Process is more than Lava's stock processes, and if
+    the host has work to do before or behind it: it holds only the neurons and their synapses.
 
     Args:
         network: A network that was converted for a chip.
@@ -38,7 +38,7 @@ def to_lava(network: "Network", steps: int | None = None) -> "LavaNetwork":
         ```
     """
     from neurosar.lava.install import import_lava, require_lava_here
-    from neurosar.lava.stock import handed_over
+    from neurosar.lava.stock import handed_over, lack_of_stock
     from neurosar.network.graph import require_network
 
     require_network(network, "to_lava")
@@ -46,7 +46,7 @@ def to_lava(network: "Network", steps: int | None = None) -> "LavaNetwork":
     require_lava_here()
     import_lava()
     steps = network.steps_to_run(steps)
-    if note := circuit.output_note(circuit.output):
+    for note in filter(None, (lack_of_stock(circuit), circuit.output_note(circuit.output))):
         warnings.warn(note, stacklevel=2)
     if network.front:
         warnings.warn(

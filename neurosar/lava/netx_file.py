@@ -9,7 +9,7 @@ import numpy as np
 
 from neurosar.importers.netx import VERSION
 from neurosar.lava.chain import Chain, Matrices
-from neurosar.lava.netx_form import CONSTANT, netx_chain
+from neurosar.lava.netx_form import CONSTANT, netx_chain, rests_without_input
 from neurosar.lava.rules import PROCESSES, RULES
 from neurosar.lava.sigma_delta import NETX_EXPONENT
 from neurosar.lava.wiring import LavaStage
@@ -157,7 +157,7 @@ def _notes(chain: Chain) -> list[str]:
     if steps and interval != steps:
         notes.append(f"Follow a sample's {steps} steps with zeros, and ignore what they give.")
     if CONSTANT in wiring.input.places:
-        notes.append(f"The last input, '{CONSTANT}', brings a bias. Give it a 1 in every step.")
+        notes.append(f"The last input, '{CONSTANT}', brings biases. It is 1 in a sample's steps.")
     if len(wiring.input.members) > 1:
         notes.append(f"The inputs {wiring.input.label} share one port, in this order.")
     notes += [f"Give '{node.name}' as {formula(node)}." for node in wiring.input.graded]
@@ -170,19 +170,25 @@ def _notes(chain: Chain) -> list[str]:
         )
         if isinstance(chain.synapses.get(stage), Matrices)
     ]
+    if any(role_of(node) == "subtract" for node in wiring.network.populations):
+        notes.append("A subtractive reset is a recurrent synapse here, and u is the membrane.")
     if any(link.longest_delay for link in wiring.links) and not chain.is_sigma_delta:
-        notes.append(
-            "netx resets neurons but not synapses, so delayed or recurrent spikes leak into the "
-            "next sample, and those that a bias causes at the start leak into the first. "
-            "neurosar.to_lava prevents both."
-        )
-    if any(role_of(node) in ("subtract", "at once") for node in wiring.network.populations):
-        notes.append(
-            "A subtractive reset is a recurrent synapse here, and u is the membrane. So a run of "
-            "this file is one sample. Export a folder to run many in a row."
-        )
+        notes.append(_leak_note(chain))
     broken = [each for rule in RULES if rule is not PROCESSES for each in rule.broken_by(chain)]
     notes += [f"Breaks a rule of the real chip: {each}" for each in broken]
     if note := chain.output_note(wiring.layers[-1]):
         notes.append(note)
     return notes
+
+
+def _leak_note(chain: Chain) -> str:
+    if rests_without_input(chain):
+        return (
+            "netx resets neurons but not synapses. To run many samples, leave every second reset "
+            "interval blank, with all inputs 0. An exported folder needs no such gaps."
+        )
+    return (
+        "netx resets neurons but not synapses, so delayed or recurrent spikes leak into the next "
+        "sample, and those that a bias causes at the start leak into the first. neurosar.to_lava "
+        "and an exported folder prevent both."
+    )

@@ -10,12 +10,13 @@ from neurosar.lava.wiring import LavaWiring
 from neurosar.network import nodes as n
 from neurosar.network.graph import Network
 from neurosar.network.layers import synapses_of
+from neurosar.network.lif import only_lif
 from neurosar.network.padding import TIMERS, role_of, sender_of
 from neurosar.network.walks import upstream
 from neurosar.passes.stock import exact_stock_form
 
 CONSTANT = "stock/one"
-"""The input that brings the first layer its bias."""
+"""The input that brings the layers their biases."""
 
 
 def netx_chain(network: Network) -> Chain:
@@ -56,15 +57,32 @@ def _in_a_row(network: Network) -> Network:
 
 
 def _always(wiring: LavaWiring, levels: list[list[str]], depth: int) -> list[n.Node]:
-    """Nodes, of which the last always fires and can be part of the layer at this depth."""
+    """Nodes, of which the last fires throughout a sample and can join the layer at this depth."""
     if depth == 0:
         return [n.Input(name=CONSTANT, shape=(1,))]
-    (peer,), before = (
-        wiring.stage_of[levels[depth][0]].neurons,
-        wiring.network[levels[depth - 1][0]],
-    )
-    name, weight = f"{peer.name}/always", np.zeros((1, before.size), np.int16)
-    nothing = n.Dense(name=f"{name}/input", shape=(1,), sources=(before.name,), weight=weight)
+    (peer,) = wiring.stage_of[levels[depth][0]].neurons
     settings = {key: np.array(each.flat[0]) for key, each in peer.parameters.items()}
-    settings["bias"] = np.array(settings["threshold"] + 1)
-    return [nothing, peer.changed(name=name, shape=(1,), sources=(nothing.name,), **settings)]
+    if role_of(peer):
+        # It hands on the constant input, from just below its threshold, and so rests without it.
+        before, weight, above = _always(wiring, levels, depth - 1), np.full((1, 1), 2), -1
+    else:
+        sender = wiring.network[levels[depth - 1][0]]
+        before, weight, above = [sender], np.zeros((1, sender.size)), 1
+    settings["bias"] = np.array(settings["threshold"] + above)
+    name, sources = f"{peer.name}/always", (before[-1].name,)
+    dense = n.Dense(name=f"{name}/input", shape=(1,), sources=sources, weight=weight.astype("i2"))
+    neuron = peer.changed(name=name, shape=(1,), sources=(dense.name,), **settings)
+    return [*before, dense, neuron]
+
+
+def rests_without_input(chain: Chain) -> bool:
+    """Whether no neuron fires between two resets without input, whatever came before them."""
+    network = chain.wiring.network
+    return all(
+        (layer.bias < layer.threshold if role_of(layer) else layer.bias <= 0).all()
+        for layer in only_lif(network.populations, "netx")
+    ) and all(
+        link.source is link.target and link.synapses.weight.max() <= 0
+        for link in chain.wiring.links
+        if link.longest_delay
+    )

@@ -17,19 +17,19 @@ Part = dict[str, Any]
 """The name of a class under "process", and the arguments of that class."""
 
 
-def stock_parts(graph: Graph, steps: int) -> tuple[dict[str, Part], list[tuple[str, str]]]:
+def stock_parts(graph: Graph, steps: int) -> tuple[dict[str, Part], list[tuple[str | None, str]]]:
     """The parts of a graph from `stock_graph` by name, and each (sender, receiver) among them.
 
-    Neurons have their layer's name, and the input port is the sender "input".
+    Neurons have their layer's name, and the input port is the sender None.
     """
     names = {stage: stage.members[0].name for stage in graph.wiring.layers}
     parts = {name: neuron_part(graph, stage, steps) for stage, name in names.items()}
     connections = []
     for link, held in graph.synapses.items():
         assert not isinstance(held, Custom)
-        name = free_name(link.synapses.name, {"input", *parts})
+        name = free_name(link.synapses.name, parts)
         parts[name] = synapse_part(link, held, graph.lag(link))
-        connections += [(names.get(link.source, "input"), name), (name, names[link.target])]
+        connections += [(names.get(link.source), name), (name, names[link.target])]
     return parts, connections
 
 

@@ -11,13 +11,12 @@ from neurosar.network.lif import LIF
 from neurosar.network.padding import interval_of
 from neurosar.passes.stock import exact_stock_form
 
-_WAY_OUT = "Convert with stock=True (--stock) for a network that keeps the chip's rules."
+_WAY_OUT = "Convert with stock=True (--stock) for a network that keeps the chip's known rules."
 
 
 def lower(network: Network) -> Chain | Graph:
     """Lay a network out for Lava: as a chain for netx if that is exact, or else as a graph."""
-    is_lif = all(isinstance(node, LIF) for node in network.populations)  # netx resets no others
-    if is_lif and not network.stock:
+    if _is_all_lif(network) and not network.stock:  # netx resets no other neurons
         with suppress(UnsupportedError):
             return Chain(network)
     return Graph(network)
@@ -33,11 +32,25 @@ def handed_over(network: Network) -> Chain | Graph:
 def stock_graph(network: Network) -> Graph:
     """The network as a graph of stock processes, or else an error that says what it lacks."""
     graph = Graph(handed_over(network).wiring.network)
-    if needs := PROCESSES.broken_by(graph):
-        raise UnsupportedError(
-            f"The network needs more than Lava's stock processes: {' '.join(needs)} {_WAY_OUT}"
-        )
+    if lack := lack_of_stock(graph):
+        raise UnsupportedError(lack)
     return graph
+
+
+def lack_of_stock(circuit: Chain | Graph) -> str | None:
+    """Why a circuit needs processes of our own, and what helps, if it needs any."""
+    if not (needs := PROCESSES.broken_by(circuit)):
+        return None
+    said = ["The network needs more than Lava's stock processes:", *needs]
+    return " ".join(said + _way_out(circuit.wiring.network))
+
+
+def _way_out(network: Network) -> list[str]:
+    return [_WAY_OUT] * _is_all_lif(network)
+
+
+def _is_all_lif(network: Network) -> bool:
+    return all(isinstance(node, LIF) for node in network.populations)
 
 
 def custom_needs(network: Network) -> list[str]:
@@ -99,7 +112,7 @@ def verdict(network: Network) -> list[str]:
         needs = custom_needs(network)
         said = [f"Needs more than Lava's stock processes: {need}" for need in needs]
         said += [f"Breaks a rule of the real chip: {each}" for each in broken[len(needs) :]]
-        return said + [_WAY_OUT] * all(isinstance(node, LIF) for node in network.populations)
+        return said + _way_out(network)
     said = [
         f"Runs on Lava's stock processes only, and keeps the {len(RULES)} rules of the real chip "
         "that neurosar knows. Neither Intel's compiler nor a chip has confirmed it."

@@ -15,13 +15,15 @@ from neurosar.network.padding import SAFE_CURRENT, late_senders
 from neurosar.network.port import kept_by_host
 from neurosar.network.walks import upstream
 from neurosar.passes import stock_forms as forms
-from neurosar.passes.scales import Scales, SharedLayer
+from neurosar.passes.scales import GOOD_ENOUGH, Scales, SharedLayer
 
 Chosen = list[tuple[SharedLayer, Scales]]
 
 _NETX_WEIGHT = 254
 _SLIGHT_ERROR = 0.01
-_MOST_HALVINGS = 8
+_MOST_HALVINGS = 10
+_RUINED = 0.5
+"""Above this error most weights round to zero, so that one halving may gain nothing."""
 _OCTAVES = 3
 """Channels that reset to zero get scales at most so many doublings apart. Each takes a process."""
 
@@ -56,14 +58,18 @@ class StockLayer(SharedLayer):
         self.ceilings = [forms.LARGEST_WEIGHT, forms.LARGEST_WEIGHT * (4 - 2 * is_doubled)]
         is_dense = not any(isinstance(node, n.Conv) for node in network.nodes)
         if self.for_netx or (is_dense and not (network.graded or is_doubled)):
-            self.in_netx = int(_NETX_WEIGHT / (1 + max(beside, 0)))
-            self.ceilings.insert(0, self.in_netx)
+            self.in_netx = max(int(_NETX_WEIGHT / (1 + max(beside, 0))), 1)
 
     def scales(self, per_channel: bool | None) -> Scales:
         if not self.is_rebuilt:
             return super().scales(False if self.for_netx else per_channel)
-        options = []
-        for ceiling in self.ceilings[: 1 if self.for_netx else None]:
+        if self.in_netx:
+            self.largest_threshold, self.largest_bias = self.in_netx, _NETX_WEIGHT
+            coarse = super().scales(per_channel)
+            if self.for_netx or self.error(coarse) < GOOD_ENOUGH:
+                return coarse
+        options, self.largest_bias = [], self.hardware.ranges.largest_bias
+        for ceiling in self.ceilings:
             self.largest_threshold = ceiling
             options.append(super().scales(per_channel))
         errors = [self.error(each) for each in options]
@@ -112,9 +118,10 @@ def fitting_gains(
     for halvings in range(_MOST_HALVINGS + 1 if sent else 0):
         tried = dict(gains) | {name: gains[name] / 2**halvings for name in sent}
         error = math.hypot(*(_error(*each) for each in choose(tried) if each[0].has_graded))
-        if error > 0.95 * least:
+        if error <= 0.95 * least:
+            best, least = tried, error
+        elif least < _RUINED:
             break
-        best, least = tried, error
     return best
 
 

@@ -64,8 +64,8 @@ np.testing.assert_array_equal(output, known["output"])
 
 
 def test_an_exported_file_runs_in_plain_netx(tmp_path):
-    spikes = stock_models.spike_trains(2)
-    model = stock_models.model_of("recurrent")
+    spikes = stock_models.spike_trains(3)
+    model = stock_models.model_of("dense")
     stored(neurosar.convert(model, spikes, stock="netx", mapping="none"), spikes, tmp_path)
     run_python(
         BY_HAND
@@ -87,10 +87,12 @@ np.testing.assert_array_equal(output, neurosar.simulate(network, spikes).output)
 known = np.load(f"{sys.argv[2]}/run.npz")
 write_netx(neurosar.load(f"{sys.argv[2]}/net.h5"), sys.argv[1])
 process = netx.hdf5.Network(sys.argv[1], reset_interval=32, reset_offset=1)
-given = np.pad(known["inputs"][:, 0].reshape(25, -1), ((0, 2), (0, 1)), constant_values=1)
-output = run(process, given.T, Loihi2SimCfg(select_tag="fixed_pt")).T[2:]
-assert output.any()
-np.testing.assert_array_equal(output, known["output"][:, 0])
+given = np.pad(known["inputs"].reshape(25, 3, -1), ((0, 0), (0, 0), (0, 1)), constant_values=1)
+in_a_row = np.pad(given, ((0, 64 - 25), (0, 0), (0, 0))).swapaxes(0, 1).reshape(3 * 64, -1)
+recorded = run(process, in_a_row.T, Loihi2SimCfg(select_tag="fixed_pt"))
+output = recorded.T.reshape(3, 64, -1).swapaxes(0, 1)[2:]
+assert output.any() and not output[32:].any()
+np.testing.assert_array_equal(output[:25], known["output"])
 """,
         tmp_path / "net.net",
         tmp_path,
@@ -107,6 +109,8 @@ with pytest.raises(neurosar.NeurosarError, match="samples . 4 . 2 steps"):
     process.unpack(nets.np.zeros((*process.out.shape, 8)))
 with pytest.raises(neurosar.NeurosarError, match="no default number of steps"):
     neurosar.to_lava(nets.chain(0))
+with pytest.warns(UserWarning, match="more than Lava's stock processes.*stock=True"):
+    neurosar.to_lava(nets.recurrent(0), steps=4)
 given = nets.n.Input(name="given", shape=nets.chain(0).inputs[0].shape)
 late = nets.n.Delay(name="input0", shape=given.shape, sources=("given",), steps=nets.np.array(1))
 with pytest.warns(UserWarning, match="takes 'input0', which the host must first compute"):

@@ -183,18 +183,40 @@ def test_wrong_arguments_are_refused(options, reason):
         neurosar.convert(model_of("dense"), images(2), stock=bool(options) or "y", **options)
 
 
-@pytest.mark.parametrize("branch", ["dense", "recurrent"])
-def test_a_netx_file_comes_back_with_the_same_spikes(branch, tmp_path):
+@pytest.mark.parametrize(
+    ("branch", "stock", "said"),
+    [("dense", True, "every second reset interval blank"), ("recurrent", "netx", "leak into")],
+)
+def test_a_netx_file_comes_back_with_the_same_spikes(branch, stock, said, tmp_path):
     model, spikes, path = model_of(branch), spike_trains(), tmp_path / "net.net"
-    network = neurosar.convert(model, spikes, data=spikes, stock="netx", mapping="none")
+    network = neurosar.convert(model, spikes, data=spikes, stock=stock, mapping="none")
     notes = " ".join(neurosar.export(network, path))
     assert "reset_interval=32" in notes
-    assert "Give it a 1 in every step" in notes
-    assert "a run of this file is one sample" in notes
+    assert "It is 1 in a sample's steps" in notes
+    assert said in notes
     given = np.pad(spikes.flatten(2).numpy(), ((0, 0), (0, 0), (0, 1)), constant_values=1)
     expected = neurosar.simulate(network, spikes).output
     assert_array_equal(neurosar.simulate(neurosar.convert(path), given).output, expected)
     assert np.abs(expected.sum(0) - model(spikes)[0].sum(0).detach().numpy()).mean() < 0.3
+
+
+def test_real_input_keeps_its_weights_in_a_netx_file(tmp_path):
+    model, x = model_of("dense"), images()
+    model.branches["dense"].first[1].weight.data /= 3  # the first gains tried round them all to 0
+    network = neurosar.convert(model, x, data=x, stock="netx", mapping="none")
+    neurosar.export(network, tmp_path / "net.net")
+    expected = model(x)[0].sum(0).detach().numpy()
+    assert np.abs(neurosar.simulate(network, x).output.sum(0) - expected).mean() < 0.5
+
+
+def test_a_layer_may_be_named_input():
+    build = Builder(0)
+    last = lively(build, build.dense(build.add(n.Input, (3,))))
+    nodes = [replace(x, name="input") if x is last else x for x in build.network(last).nodes]
+    network = build.network(last).with_nodes(nodes, output="input")
+    parts, ((port, synapses), (_, layer)) = stock_parts(stock_graph(network), 4)
+    assert port not in parts
+    assert [parts[name]["process"] for name in (synapses, layer)] == ["Dense", "LIFReset"]
 
 
 @pytest.mark.parametrize("reset", ["subtract", "none"])
