@@ -87,10 +87,12 @@ class Task:
         """A network gives every step, but training sees only what the model returns."""
         over, signature = self.readout.named_over, self.forward.outlet.signature
         own = ["sum", "mean"] if signature.is_summed else ["last"]
+        if signature.is_summed and self.readout.task == "regression":  # where the scale matters
+            own = ["mean" if signature.mean_over else "sum"]
         if not (self.keeps_steps or over is None or over in own):
             raise NeurosarError(
                 f"The readout '{self.readout}' needs the output of every step, but the model "
-                f"returns only their {' or '.join(own)}. Return the steps from forward."
+                f"returns only their {' or '.join(own)}. Name that, or return the steps from forward."
             )
 
     @property
@@ -213,7 +215,7 @@ class Task:
         """Score the answers. A metric that they leave undefined, as R2 can be, is left out."""
         by_row = replace(self._applied, named_over="last")
         functions = self.own_metrics if own else None
-        metrics = metrics_of(by_row, found.labels, found.answers, None, found.values, functions)
+        metrics = metrics_of(by_row, found.labels, found.answers, found.values, functions)
         return {name: value for name, value in metrics.items() if np.isfinite(value)}
 
 
