@@ -203,7 +203,7 @@ def _expected(
         notes.append("The neurons stay at rest on these samples, so the check shows little.")
     if built.overflows is not None and built.overflows.any():
         notes.append(
-            "On these samples the neurons' state leaves its 24 bits. Spikes may then reach the "
+            "On these samples the neurons' state leaves its safe range. Spikes may then reach the "
             "next sample and fail the check. Convert with data like them, or export other data."
         )
     if content["head"]:

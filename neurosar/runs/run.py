@@ -220,7 +220,8 @@ class Run:
             Finding(
                 "overflow",
                 f"In {layer.overflows.sum():,} updates of '{name}', u wrapped or v was clipped, as "
-                "it would be on the chip, or a graded spike was too large for it. Convert again "
+                "it would be on the chip, or a graded spike was too large for it, or, with "
+                "stock=True, u was so large that spikes may reach the next sample. Convert again "
                 "with data like this to calibrate on.",
             )
             for name, layer in self.layers.items()
