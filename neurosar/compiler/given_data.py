@@ -106,9 +106,9 @@ class GivenData:
                 except NeurosarError as error:
                     errors.append(lightened(error))
         if not given:
-            own = " and ".join(str(list(each)) for each in _shapes(data)[0])
+            taken = " and ".join(str(list(each)) for each in _shapes(data)[0])
             errors[0].args = (
-                f"{errors[0]} The input's shape, {own}, was taken from the data. If the model "
+                f"{errors[0]} The input's shape, {taken}, was taken from the data. If the model "
                 "takes another, give an example or input_shape (--input-shape), and steps.",
             )
         raise errors[0]

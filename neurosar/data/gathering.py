@@ -159,7 +159,7 @@ def _holds_samples(given: list[Any], shape: tuple[int, ...] | None, reading: Rea
         return True
     if isinstance(first, tuple) and first and not np.isscalar(first[0]):
         return True
-    if isinstance(first, list) and first and getattr(first[0], "ndim", 0):
+    if isinstance(first, list) and first and getattr(first[0], "ndim", False):
         return len({np.shape(each) for each in first}) > 1
     if not all(hasattr(each, "__len__") and getattr(each, "ndim", True) for each in given):
         return False
