@@ -23,7 +23,8 @@ def write_nir(network: Network, path: Path, dt: float | None) -> list[str]:
     for node in network.inputs:
         if not node.spiking and node.name in wiring.signals:
             wiring.nodes[wiring.signals[node.name][0]].metadata = {"takes": "values"}
-    metadata = {"dt": dt, "readout": network.readout.usual, "steps": network.steps or 0}
+    metadata: dict[str, object] = {"dt": dt, "readout": network.readout.usual}
+    metadata["steps"] = network.steps or 0
     if network.readout.words and not network.readout.is_function:
         metadata["answers"] = network.readout.words
     graph = nir.NIRGraph(wiring.nodes, wiring.edges, metadata)

@@ -97,7 +97,7 @@ def _stands_in(graph: Description, circuit: Circuit, name: str) -> bool:
     for part, fields in circuit.nodes.items():
         found = graph.nodes.get(part, {})
         if np.any(found.get("v_reset")) or not all(
-            np.array_equal(found.get(key), value) for key, value in fields.items()
+            np.array_equal(found.get(key, ()), value) for key, value in fields.items()
         ):
             return False
     outer = set(graph.edges) - set(circuit.edges)

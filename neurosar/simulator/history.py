@@ -146,7 +146,7 @@ class History:
             data_file,
             members.get("labels"),
         )
-        known = self.members | {
+        known: dict[str, Any] = self.members | {
             "readout": readout,
             "interval": None,  # a stream is never reset, so nothing pads it
             "classes": network.classes,

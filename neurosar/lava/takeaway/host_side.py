@@ -33,7 +33,7 @@ def _encoded(port: dict[str, Any], x: np.ndarray, steps: int, random: Any) -> np
     if x.shape[:1] + x.shape[2:] != (steps, *shape) or not x.size:
         sides = ", ".join(map(str, shape))
         raise ValueError(
-            f"{name!r} takes [{steps}, samples, {sides}] or [samples, {sides}], not {list(x.shape)}."
+            f"{name!r} takes [{steps}, samples, {sides}] or [samples, {sides}], not {x.shape}."
         )
     if port["spiking"]:
         if not np.isin(x, (0, 1)).all():
