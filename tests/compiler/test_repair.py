@@ -134,6 +134,7 @@ def test_a_repair_comes_nearer_to_the_model(words, monkeypatch, tmp_path):
     assert error_of(network, model) < 0.9 * error_of(before, model)
     assert re.search(f"{words}.*42 held-out samples.*spikes a sample", finding(network))
     assert "left unfitted" in finding(before)
+    assert finding(neurosar.remap(network, "in-order")) == finding(network)
     run = neurosar.simulate(network, UNSEEN, labels=np.arange(len(UNSEEN)) % 4)
     assert finding(network) in neurosar.report(run).findings
     assert_array_equal(run.original_scores, model(UNSEEN).sum(0).detach())
@@ -143,13 +144,14 @@ def test_a_repair_comes_nearer_to_the_model(words, monkeypatch, tmp_path):
 
 
 @pytest.mark.slow
-def test_it_is_repeatable_keeps_zeros_and_leaves_the_caller_alone():
+def test_it_is_repeatable_keeps_zeros_and_leaves_the_caller_alone(monkeypatch):
+    monkeypatch.setattr(effort, "MOST_UPDATES", 20)
     model, seen = pooled(), []
     model.layers[3].weight.data[:, 0] = 0
     first = repaired(model, "loihi2", weight_bits=4, progress=lambda *done: seen.append(done))
     with torch.inference_mode():
         second = repaired(model, "loihi2", weight_bits=4)
-    assert seen == [(done + 1, 50) for done in range(50)]
+    assert seen == [(done + 1, 20) for done in range(20)]
     assert "were fitted" in finding(first)
     assert_array_equal(*(neurosar.simulate(each, UNSEEN).output for each in (first, second)))
     assert not first["layers.5/synapses"].weight[:, 0].any()
@@ -167,6 +169,7 @@ def test_a_fit_that_does_harm_is_dropped(monkeypatch):
 
 @pytest.mark.slow
 def test_other_neurons_stay_as_they_are(monkeypatch):
+    monkeypatch.setattr(effort, "MOST_UPDATES", 20)
     model = dense(AdaptiveLeaky(0.9, 0.8, 0.2), snn.Leaky(0.9))
     network = repaired(model, "loihi2", weight_bits=3)
     before = unfitted(monkeypatch, model, "loihi2", weight_bits=3)
@@ -224,7 +227,7 @@ def test_the_manuals_example_and_the_command_on_a_nir_file(tmp_path, capsys):
     [("last", None, [12, 20] * 30), ("volts", "regression", [3000, 2500])],
 )
 def test_other_tasks_and_samples_of_any_length(head, readout, lengths, monkeypatch):
-    monkeypatch.setattr(effort, "MOST_UPDATES", 6)
+    monkeypatch.setattr(effort, "MOST_UPDATES", 2)
     rng = np.random.default_rng(0)
     data = [(rng.random((steps, 8)) < 0.5 * rng.random(8)).astype(np.float32) for steps in lengths]
     network = neurosar.convert(

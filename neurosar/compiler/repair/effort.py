@@ -11,8 +11,11 @@ from neurosar.network import nodes as n
 from neurosar.network.graph import Network
 from neurosar.network.walks import downstream
 
-SECONDS = 180.0
-"""About how long all the fitting may take, on one core of a server from 2023."""
+SECONDS = 130.0
+"""About how long all the fitting may take, on one core of a server from 2023.
+
+No clock is read. A fit can take a third longer, and the rest of `convert` another minute.
+"""
 MOST_UPDATES = 600
 _FEWEST_UPDATES = 40
 _MOST_EPOCHS = 60

@@ -75,7 +75,8 @@ def read_samples(network: Network, data: Feed) -> tuple[Lessons, list[np.ndarray
     if feed.samples < FEWEST_SAMPLES:
         raise NeurosarError(
             f"A repair needs at least {FEWEST_SAMPLES} samples of real data, and does well with "
-            f"a thousand, but {data.origin} gives {feed.samples}. They need no labels."
+            f"a thousand, but got {feed.samples} ({data.origin}). They need no labels, and a long "
+            "recording can be cut into samples."
         )
     order = np.random.default_rng(0).permutation(feed.samples)
     order, gap = (np.arange(feed.samples)[::-1], 1) if is_cut else (order, 0)  # windows overlap

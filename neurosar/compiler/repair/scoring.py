@@ -42,19 +42,19 @@ def findings_of(
     text = f"For its target, the network got {'; '.join(changes)}. " if changes else ""
     if after is before:
         text += (
-            "A fit to the model's own outputs brought it no nearer to them, so it is left "
+            "A fit brought the network no nearer to the model's own outputs, so it is left "
             f"unfitted. On {samples}, {before.words}. "
         )
     else:
         text += (
-            f"Its weights were fitted to the model's own outputs. On {samples}: before the fit, "
-            f"{before.words}; after it, {after.words}. "
+            f"The network's weights were fitted to the model's own outputs. On {samples}: before "
+            f"the fit, {before.words}; after it, {after.words}. "
         )
     text += (
         f"Its neurons send {after.spikes:,.0f} spikes a sample, against {before.spikes:,.0f} "
         f"without the fit and {spikes:,.0f} in the model, and the energy follows them."
     )
-    found = [Finding("repaired", text if changes else text.replace("Its", "The network's", 1))]
+    found = [Finding("repaired", text)]
     changes_answers = after.kept is not None and after.kept < 1 - LARGE_CHANGE
     if changes_answers or after.change > LARGE_CHANGE:
         text = (
