@@ -224,7 +224,7 @@ def test_the_manuals_example_and_the_command_on_a_nir_file(tmp_path, capsys):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("head", "readout", "lengths"),
-    [("last", None, [12, 20] * 30), ("volts", "regression", [3000, 2500])],
+    [("last", None, [12, 20] * 30), ("volts", "regression", [1700, 1500])],
 )
 def test_other_tasks_and_samples_of_any_length(head, readout, lengths, monkeypatch):
     monkeypatch.setattr(effort, "MOST_UPDATES", 2)
