@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import snntorch
 import torch
 from places import ROOT, STORED
 
 import neurosar
+from neurosar.lava.stock import broken_rules
 from neurosar.sweeps.store import read_record
 from neurosar.targets import load_target
 from neurosar.targets.fpga import load_fpga
@@ -101,6 +103,38 @@ def test_a_sigma_delta_network():
     assert run.synaptic_ops.tolist() == [137, 134, 136, 134]
 
 
+THREE_SAMPLES = (np.arange(72).reshape(6, 3, 4) % 5 < 2).astype(np.float32)
+
+
+def test_a_stock_regression_network_and_its_run_of_unequal_lengths():
+    network, old = (neurosar.load(STORED / name) for name in ("network-v5.h5", "run-v5.h5"))
+    samples = [THREE_SAMPLES[:length, index] for index, length in enumerate((6, 3, 5))]
+    ramps = [np.arange(len(sample)).repeat(2).reshape(-1, 2) / 4 for sample in samples]
+    assert not broken_rules(network)
+    for run in old, neurosar.simulate(network, samples, labels=ramps, step_time=1e-3):
+        assert (run.readout, run.step_time, run.lengths.tolist()) == ("regression", 1e-3, [6, 3, 5])
+        assert (run.spikes.tolist(), run.synaptic_ops.tolist()) == ([5, 1, 4], [70, 32, 56])
+        assert neurosar.report(run).metrics["rmse"] == pytest.approx(1.1852)
+
+
+def test_a_run_that_holds_only_some_of_its_steps():
+    old = neurosar.load(STORED / "long-run-v5.h5")
+    stream = neurosar.Stream(neurosar.load(STORED / "network-v5.h5"), step_time=1e-3)
+    stream(np.tile(THREE_SAMPLES[:, :1], (500, 1, 1)))
+    whole = stream.run()
+    assert not old.holds_all_steps
+    for run in old, whole:
+        assert (run.spikes.tolist(), run.synaptic_ops.tolist()) == ([3108], [36216])
+    assert (old.output[-1] == whole.output[-1]).all()
+    assert neurosar.report(old).energy == pytest.approx(neurosar.report(whole).energy, rel=1e-9)
+
+
+def test_a_checkpoint_with_a_readout_and_a_step_time():
+    model = torch.nn.Sequential(torch.nn.Linear(4, 2), snntorch.Leaky(0.5, init_hidden=True))
+    network = neurosar.convert(model, checkpoint=STORED / "model-v2.pt")
+    assert (network.readout, network.step_time, network.steps) == ("first-spike", 2e-3, 6)
+
+
 def test_an_fpga_run_with_findings_and_a_port():
     run = neurosar.load(STORED / "fpga-run-v2.h5")
     assert codes(run) == ["precision", "narrow-words"]
@@ -135,13 +169,19 @@ def leaves(content, place=()):
     return {k: v for key, each in items for k, v in leaves(each, (*place, key)).items()}
 
 
-def test_a_json_report_keeps_its_keys_and_figures(tmp_path):
+@pytest.mark.parametrize(
+    ("run", "hardware", "stored"),
+    [
+        ("run-v2.h5", STORED / "hardware-v2.yaml", "report-v2.json"),
+        ("run-v5.h5", None, "report-v5.json"),
+    ],
+)
+def test_a_json_report_keeps_its_keys_and_figures(run, hardware, stored, tmp_path):
     """Only users' programs read reports."""
-    report = neurosar.report(neurosar.load(STORED / "run-v2.h5"), STORED / "hardware-v2.yaml")
+    report = neurosar.report(neurosar.load(STORED / run), hardware)
     report.save(tmp_path / "report.json")
     old, new = (
-        leaves(json.loads(path.read_text()))
-        for path in (STORED / "report-v2.json", tmp_path / "report.json")
+        leaves(json.loads(path.read_text())) for path in (STORED / stored, tmp_path / "report.json")
     )
     figures = {place: value for place, value in old.items() if isinstance(value, int | float)}
     del figures[("version",)]
