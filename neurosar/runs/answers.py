@@ -186,11 +186,13 @@ def _readings(
     yield (places + shift) % outputs, math.log(outputs), how
     if outputs <= _MOST_CLASSES_TO_PAIR:
         counts = np.bincount(answers * outputs + labels, minlength=outputs**2)
-        pairs = counts.reshape(outputs, outputs) / np.maximum(np.bincount(labels, None, outputs), 1)
-        # SciPy is slow to import, and no other order can win if each class prefers its own output.
-        if (pairs.diagonal() < pairs.max(0)).any():
+        counts = counts.reshape(outputs, outputs)
+        # SciPy is slow to import, so first see whether any order could gain enough answers.
+        most_gained = int(min(counts.max(0).sum(), counts.max(1).sum()) - counts.trace())
+        if _log_luck(most_gained, 0) + math.log(outputs * (outputs - 1) or 1) <= math.log(_CHANCE):
             from scipy.optimize import linear_sum_assignment
 
+            pairs = counts / np.maximum(np.bincount(labels, None, outputs), 1)
             classes = linear_sum_assignment(pairs + 1e-9 * np.eye(outputs), maximize=True)[1]
             moved = np.flatnonzero(classes != places)
             some = ", ".join(f"output {place} is label {classes[place]}" for place in moved[:3])

@@ -9,8 +9,10 @@ from typing import Any
 import numba
 from llvmlite import binding
 from numba.core import event
+from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 
 from neurosar.support.installation import PACKAGE
 
@@ -28,14 +30,24 @@ _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdi
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
+class _QuickCache(FunctionCache):
+    """Loads a kernel without first importing all of Numba's compiler, which takes far longer."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function called from Python. It releases the GIL, and is cached on disk if it can be."""
     function.__qualname__ += f"_{_DIGEST}"
+    compiled = numba.njit(**_OPTIONS)(function)
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        compiled._cache = _QuickCache(function)
     except RuntimeError:  # Numba found no folder that it may write to
         _Announcer.how_often = "in each run, unless NUMBA_CACHE_DIR names a writable folder"
-        return numba.njit(**_OPTIONS)(function)
+    return compiled
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
