@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from neurosar.data.durations import check_duration, doubts
@@ -15,6 +14,7 @@ from neurosar.errors import NeurosarError
 from neurosar.findings import Finding
 from neurosar.network.nodes import Shape
 from neurosar.network.validate import MAX_NODE_SIZE
+from neurosar.support.jit import kernel
 from neurosar.support.text import si
 
 _SIDE = (1 << ROW_BIT) - 1
@@ -97,12 +97,17 @@ def _flat_layout(recordings: Recordings, size: int) -> Layout:
     )
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _placed(
-    events: np.ndarray, steps: int, height: int, width: int, strides: tuple[int, int, int]
-) -> tuple[np.ndarray, int]:
-    """Swap each event's pixel for its place in the input, and count those that have none."""
-    found, count, off = np.empty_like(events), 0, 0
+    events: np.ndarray,
+    steps: int,
+    height: int,
+    width: int,
+    strides: tuple[int, int, int],
+    found: np.ndarray,
+) -> tuple[int, int]:
+    """Swap each event's pixel for its place in the input, and count those with and without."""
+    count, off = 0, 0
     for event in events:
         step, y, x = event >> STEP_BIT, event >> ROW_BIT & _SIDE, event & _SIDE
         if x >= width or y >= height:
@@ -111,23 +116,22 @@ def _placed(
             place = (event >> ON_BIT & 1) * strides[0] + y * strides[1] + x * strides[2]
             found[count] = step << STEP_BIT | place
             count += 1
-    return found[:count], off
+    return count, off
 
 
-@numba.njit(cache=True, nogil=True)
-def _counted(placed: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+@kernel
+def _counted(placed: np.ndarray, ends: np.ndarray, places: np.ndarray, counts: np.ndarray) -> int:
     """Turn sorted events into the end of each step, and the place and the count of each bin."""
-    ends, bins, before = np.zeros(steps, np.int64), 0, -1
-    places, counts = np.empty(len(placed), np.int32), np.zeros(len(placed), np.float32)
+    bins, before = 0, -1
     for event in placed:
         if event != before:
             places[bins] = event & _PLACE
             ends[event >> STEP_BIT] += 1
             bins, before = bins + 1, event
         counts[bins - 1] += 1
-    for step in range(1, steps):
+    for step in range(1, len(ends)):
         ends[step] += ends[step - 1]
-    return ends, places[:bins], counts[:bins]
+    return bins
 
 
 def binned(
@@ -152,18 +156,21 @@ def placed_in(
     keeper, tally = Keeper(shape, np.float32, is_sparse=True), recordings.tally.copy()
     for number, own_length in enumerate(recordings.lengths.tolist()):
         events, length = recordings[number], max(own_length, 1) if steps is None else steps
-        placed, off = _placed(events, length, height, width, strides)
+        placed = np.empty_like(events)
+        count, off = _placed(events, length, height, width, strides, placed)
         if off and not recordings.options.crop:
             outside = events[~layout.holds(events)]
             x, y = outside & _SIDE, outside >> ROW_BIT & _SIDE
             inside = f"the {width} x {height} (width x height) of the input {list(shape)}"
             raise NeurosarError(f"Recording {number} {off_sensor(x, y, inside)}")
-        placed.sort()
-        ends, places, counts = _counted(placed, length)
-        keeper.add_entries(ends, places, None if spiking else counts)
+        (placed := placed[:count]).sort()
+        ends = np.zeros(length, np.int64)
+        places, counts = np.empty(count, np.int32), np.zeros(count, np.float32)
+        bins = _counted(placed, ends, places, counts)
+        keeper.add_entries(ends, places[:bins], None if spiking else counts[:bins])
         tally["off"] += off
-        tally["late"] += len(events) - off - len(placed)
-        tally["shared"] += len(placed) - len(places)
+        tally["late"] += len(events) - off - count
+        tally["shared"] += count - bins
     return keeper.kept(), tally
 
 

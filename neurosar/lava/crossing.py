@@ -106,7 +106,7 @@ def _serve(node: Neurons, line: Connection) -> None:
                 with blaming(type(node), method):
                     answer = _packed(methods[method](*arguments))
             except NeurosarError as error:
-                answer = _packed(NeurosarError(str(error)))
+                answer = _packed(str(error))  # as Dask makes errors pickle through its own package
             line.send_bytes(answer)
 
 
@@ -129,8 +129,8 @@ class _Remote:
     def _ask(self, method: str, *arguments: object) -> Any:
         line = _line(self._descriptor)
         line.send_bytes(_packed((method, arguments)))
-        if isinstance(answer := pickle.loads(line.recv_bytes()), NeurosarError):
-            raise answer
+        if isinstance(answer := pickle.loads(line.recv_bytes()), str):
+            raise NeurosarError(answer)
         return answer
 
 

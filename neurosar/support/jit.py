@@ -19,6 +19,7 @@ from neurosar.support.installation import PACKAGE
 # Numba only notices changes to a kernel's own file, not to what it calls or to its constants.
 _SOURCES = [
     *sorted(PACKAGE.glob("engine/*.py")),
+    PACKAGE / "data/events.py",
     PACKAGE / "network/nodes.py",
     PACKAGE / "network/lif.py",
     PACKAGE / "network/noise.py",

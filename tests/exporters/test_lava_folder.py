@@ -137,6 +137,6 @@ def test_only_an_earlier_export_is_replaced_and_only_by_a_whole_one(tmp_path, mo
 def test_a_network_with_custom_processes_is_refused(tmp_path):
     build = Builder(0)
     network = build.network(adapting(build, build.dense(build.add(n.Input, (3,)))))
-    with pytest.raises(neurosar.UnsupportedError, match="stock=True"):
+    with pytest.raises(neurosar.UnsupportedError, match="more than Lava's stock processes"):
         neurosar.export(network, tmp_path / "out", steps=4)
     assert not list(tmp_path.iterdir())

@@ -31,10 +31,8 @@ def _encoded(port: dict[str, Any], x: np.ndarray, steps: int, random: Any) -> np
                 raise ValueError(f"Images for {name!r} must lie from 0 to 1, as spike rates.")
             x = random.random(x.shape) < x
     if x.shape[:1] + x.shape[2:] != (steps, *shape) or not x.size:
-        sides = ", ".join(map(str, shape))
-        raise ValueError(
-            f"{name!r} takes [{steps}, samples, {sides}] or [samples, {sides}], not {x.shape}."
-        )
+        still = f"samples, {', '.join(map(str, shape))}"
+        raise ValueError(f"{name!r} takes [{steps}, {still}] or [{still}], not {list(x.shape)}.")
     if port["spiking"]:
         if not np.isin(x, (0, 1)).all():
             raise ValueError(f"{name!r} takes spikes, which are 0 or 1.")
