@@ -15,21 +15,20 @@ import argparse
 import sys
 import time
 import traceback
-from collections.abc import Callable
 from dataclasses import astuple
 from functools import partial
-from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import peers
+import rivals
 import torch
 import triton
 from reference import load_reference
 from shapes import NETWORKS, RATE
-from timing import best_seconds, header, peer_seconds, row
+from timing import best_seconds, header, row
 
 import neurosar
 from neurosar.cuda.device import chosen_device
@@ -97,44 +96,12 @@ def ours(work):
     return is_equal and wanted.synaptic_ops.all(), times
 
 
-def fused(model):
-    if isinstance(model, peers.Stack):
-        return peers.FusedStack(model)
-    return torch.compile(peers.FusedSiamese(model), dynamic=False)
-
-
-def jelly(model):
-    is_stack = isinstance(model, peers.Stack)
-    return peers.Jelly(model.layers) if is_stack else peers.Jelly(peers.siamese_layers(model), 2)
-
-
-def compiled_jelly(model):
-    return None if isinstance(model, peers.Stack) else torch.compile(jelly(model), dynamic=False)
-
-
-class Peer(NamedTuple):
-    make: Callable
-    dtype: torch.dtype = torch.float32
-    is_compiled: bool = False
-
-
-PEERS = {
-    "snnTorch": Peer(lambda model: model),
-    "SpikingJelly": Peer(jelly),
-    "SpikingJelly, compiled in float16": Peer(compiled_jelly, torch.float16, True),
-    "torch.compile": Peer(fused, is_compiled=True),
-}
-
-
-def theirs(work, peer):
+def theirs(work, rival):
     """Seconds a sample. Each batch size compiles anew, so a compiled peer takes only the larger."""
-    torch.compiler.reset()
-    if (model := peer.make(work.model)) is None:
-        return None
-    inputs, samples = work.inputs.to(peer.dtype), work.inputs.shape[1]
-    model.eval().to(inputs)
-    sizes = [samples] if peer.is_compiled else [samples // 4, samples]
-    return peer_seconds(lambda batch: model(batch).sum().item(), inputs, sizes)[0]
+    samples = work.inputs.shape[1]
+    sizes = [samples] if rival.is_compiled else [samples // 4, samples]
+    found = rival.seconds(work.model, work.inputs, sizes)
+    return found and found[0]
 
 
 def attempt(what, compute, *given):
@@ -174,12 +141,7 @@ def main():
         is_equal, times = attempt(work.name, ours, work) or (False, {})
         print(f"{work.name}: {'equal' if is_equal else 'NOT equal'} to the engine", flush=True)
         results.append((work, is_equal, times))
-    chosen = {
-        name: peer
-        for name, peer in PEERS.items()
-        if not (peer.is_compiled and asked.no_compile)
-        and ("Jelly" not in name or find_spec("spikingjelly"))
-    }
+    chosen = rivals.available(rivals.ON_GPU, not asked.no_compile)
     for (name, peer), (work, _, times) in product(chosen.items(), results):
         if time.monotonic() - start < LAST_START:
             times[name] = attempt(f"{name} on {work.name}", theirs, work, peer)

@@ -96,7 +96,7 @@ class FusedSiamese(nn.Module):
         voltage, spikes = torch.zeros_like(currents[0]), []
         for current in currents:
             voltage = torch.where(voltage > threshold, 0, 0.5 * voltage) + current
-            spikes.append((voltage > threshold).float())
+            spikes.append((voltage > threshold).to(current.dtype))
         return torch.stack(spikes)
 
     def forward(self, spikes):
@@ -122,12 +122,12 @@ def folded(layers):
 
 
 class FusedStack(nn.Module):
-    """A `Stack` rewritten as `FusedSiamese` is. It compiles five steps, as all would take long."""
+    """A `Stack` rewritten as `FusedSiamese` is. It compiles a few steps: all would take long."""
 
     def __init__(self, model):
         super().__init__()
         self.layers = nn.ModuleList(folded(model.layers)).to(memory_format=torch.channels_last)
-        self.compiled = torch.compile(self.advance, dynamic=False)
+        self.compiled, self.at_rest = torch.compile(self.advance, dynamic=False), {}
 
     def advance(self, x, states):
         steps, states, x = len(x), dict(states), x.flatten(0, 1)
@@ -147,8 +147,12 @@ class FusedStack(nn.Module):
         return x.unflatten(0, (steps, -1)), states
 
     def forward(self, spikes):
-        states, found = {}, []
-        for part in spikes.split(5):
+        # With parts of one length and states from the start, one compilation serves all calls.
+        if spikes.shape[1] not in self.at_rest:
+            states = self.advance(spikes[:1], {})[1]
+            self.at_rest[spikes.shape[1]] = {i: torch.zeros_like(v) for i, v in states.items()}
+        states, found = self.at_rest[spikes.shape[1]], []
+        for part in spikes.split(max(n for n in range(1, 7) if not len(spikes) % n)):
             output, states = self.compiled(part, states)
             found.append(output)
         return torch.cat(found)

@@ -17,12 +17,13 @@ def best_seconds(work, at_least=1.5, repeats=3):
 
 
 @torch.no_grad()
-def peer_seconds(model, spikes, batch_sizes):
+def peer_seconds(model, spikes, batch_sizes, at_least=0.7):
     """Seconds a sample at the model's best batch size, and that size."""
     found = []
     for size in batch_sizes:
         batch = spikes[:, :size].contiguous()
-        found.append((best_seconds(lambda batch=batch: model(batch), 0.7) / batch.shape[1], size))
+        seconds = best_seconds(lambda batch=batch: model(batch), at_least, repeats=2)
+        found.append((seconds / batch.shape[1], size))
     return min(found)
 
 
