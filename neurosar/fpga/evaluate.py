@@ -65,6 +65,15 @@ def operate(cnn: Cnn, layer: CnnLayer, inputs: Sequence[np.ndarray]) -> np.ndarr
             return np.concatenate(inputs, axis=1)
         case graph.Reshape():
             return x.reshape(len(x), *layer.shape)
+        case graph.Resize():
+            return resize(x, operation, layer.shape)
+        case graph.LayerNorm(scale, shift, epsilon):
+            centred = x - x.mean(1, keepdims=True)
+            deviation = np.sqrt(np.square(centred).mean(1, keepdims=True) + x.dtype.type(epsilon))
+            return centred / deviation * _channels(scale, x) + _channels(shift, x)
+        case graph.Host(compute=compute):
+            made = compute(*inputs).reshape(len(x), *layer.shape)
+            return made.astype(x.dtype, copy=False)
 
 
 def _channels(values: np.ndarray, like: np.ndarray) -> np.ndarray:
@@ -89,6 +98,16 @@ def pool(x: np.ndarray, windows: graph.Pool) -> np.ndarray:
         for sources in taps.T[1:]:
             pooled = combine(pooled, _take(x, sources, axis, missing))
         x = pooled
+    return x
+
+
+def resize(x: np.ndarray, how: graph.Resize, shape: graph.Shape, bits: int = 0) -> np.ndarray:
+    """Interpolates along each axis in turn. With `bits`, weights are whole and sum to 2^bits."""
+    for axis in (2, 3):
+        before, after, share = how.neighbours(axis - 2, x.shape[axis], shape[axis - 1])
+        weight = (np.rint(share * 2**bits) if bits else share).astype(x.dtype)
+        weight = weight[:, None] if axis == 2 else weight
+        x = _take(x, before, axis, 0) * (2**bits - weight) + _take(x, after, axis, 0) * weight
     return x
 
 

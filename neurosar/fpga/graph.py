@@ -1,6 +1,6 @@
 """A CNN as plain data. Every value is a map [channels, rows, columns]; a vector is [n, 1, 1]."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -121,7 +121,47 @@ class Reshape:
     """Gives the same values, in the same order, the layer's shape."""
 
 
-Operation = Conv | Pool | Gather | Affine | Add | Multiply | Concat | Reshape
+@dataclass(frozen=True)
+class Resize:
+    """Interpolates bilinearly. Output n of an axis lies at start + n step among the inputs.
+
+    A place beyond the first or the last input takes that input's value.
+    """
+
+    starts: tuple[float, float]
+    steps: tuple[float, float]
+
+    def neighbours(self, axis: int, inputs: int, outputs: int) -> tuple[np.ndarray, ...]:
+        """Gives the inputs before and after each output of an axis, and the weight of those after."""
+        places = np.clip(self.starts[axis] + self.steps[axis] * np.arange(outputs), 0, inputs - 1)
+        before = places.astype(np.int64)
+        return before, np.minimum(before + 1, inputs - 1), places - before
+
+
+@dataclass(frozen=True, eq=False)
+class LayerNorm:
+    """Computes scale (x - mean) / sqrt(variance + epsilon) + shift, over each place's channels."""
+
+    scale: np.ndarray
+    shift: np.ndarray
+    epsilon: float
+
+
+@dataclass(frozen=True, eq=False)
+class Host:
+    """What the accelerator lacks. The host reads the inputs, and computes it in floating point."""
+
+    operators: tuple[str, ...]
+    """Their names, for the report."""
+    compute: Callable[..., np.ndarray]
+    """It takes each input as [images, channels, rows, columns]. No file ever holds it."""
+    digest: str = ""
+    """A hash of the settings and weights that `compute` holds."""
+
+
+Operation = (
+    Conv | Pool | Gather | Affine | Add | Multiply | Concat | Reshape | Resize | LayerNorm | Host
+)
 
 
 @dataclass(frozen=True)
@@ -197,6 +237,7 @@ class Cnn:
         layers: Each layer comes after those that it reads, and the last one is the output.
         notes: What importing did that the reader of a report should know.
         softmax: "softmax" or "log_softmax", if the model ends in one. The layers leave it out.
+        other_outputs: The layers that give the model's further results, if it returns several.
     """
 
     name: str
@@ -204,6 +245,7 @@ class Cnn:
     layers: tuple[CnnLayer, ...]
     notes: tuple[str, ...] = ()
     softmax: str | None = None
+    other_outputs: tuple[str, ...] = ()
 
     @cached_property
     def shapes(self) -> dict[str, Shape]:

@@ -106,6 +106,8 @@ def digest_members(digest: Any, node: Any) -> None:
             continue
         if isinstance(value, Program):
             value = value.digest
+        if callable(value):  # a host's function, whose digest is another member
+            continue
         if isinstance(value, np.ndarray):
             digest.update(np.ascontiguousarray(value).data)
             value = value.dtype.str, value.shape

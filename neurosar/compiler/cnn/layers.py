@@ -120,6 +120,12 @@ def _linear(
             return _reshaped(draft, source if is_dense else draft.sent(source), shape)
         case cnn.Gather():
             return _gathered(draft, operation, source, shape)
+        case cnn.Resize() | cnn.LayerNorm() | cnn.Host():
+            lacking = getattr(operation, "operators", [type(operation).__name__])
+            raise UnsupportedError(
+                f"'{layer.name}' computes {', '.join(lacking)}, which sigma-delta neurons cannot. "
+                "Take it out and train again, or emulate the model on an FPGA."
+            )
     raise UnsupportedError(
         f"'{layer.name}' multiplies two maps, as a gate or attention does, and sigma-delta neurons "
         "can only add theirs. Take it out and train again, or emulate the model on an FPGA."

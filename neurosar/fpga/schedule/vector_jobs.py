@@ -57,6 +57,14 @@ def vector_work(cnn: graph.Cnn, layer: graph.CnnLayer, batch: int) -> VectorWork
             multiplies = made
         case graph.Add():
             additions = made
+        case graph.Resize():
+            operands = slots = multiplies = 4 * made
+        case graph.LayerNorm():
+            # One pass sums the values and their squares. The next divides, and applies the scale.
+            operands = slots = additions = 2 * made
+            multiplies, constants = 3 * made, 2 * layer.shape[0]
+        case graph.Host():
+            operands = slots = 0  # Only its transfers are counted.
     return VectorWork(fetched, constants, operands, slots, multiplies, additions, made)
 
 
