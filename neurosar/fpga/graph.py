@@ -40,6 +40,40 @@ def has_channels_last(shape: Shape) -> bool:
     return shape[2] <= 4 < min(shape[:2])
 
 
+@dataclass(frozen=True)
+class Grid:
+    """A signed word i from `low` to `high` stands for scale (i - zero), as in ONNX.
+
+    The scale is a float32.
+    """
+
+    scale: float
+    zero: int
+    low: int
+    high: int
+
+    @classmethod
+    def spanning(cls, least: float, most: float, bits: int) -> "Grid":
+        """Returns the grid from about `least` to about `most`, which lie on either side of 0."""
+        scale, half = float(np.float32(max((most - least) / (2**bits - 1), 2.0**-60))), 2**bits // 2
+        return cls(scale, round(-least / scale) - half, -half, half - 1)
+
+    @property
+    def bits(self) -> int:
+        return max(~self.low, self.high).bit_length() + 1
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        """The lowest and the highest word, less the zero point."""
+        return self.low - self.zero, self.high - self.zero
+
+    def steps(self, values: np.ndarray) -> np.ndarray:
+        """Rounds real values to whole steps from 0, with ties to even. They may pass `ends`."""
+        with np.errstate(over="ignore"):
+            steps = np.rint(values / np.float32(self.scale))
+        return steps.clip(-(2**30), 2**30).astype(np.int32)
+
+
 @dataclass(frozen=True, eq=False)
 class Conv:
     """A convolution with any BatchNorm folded in. A linear layer is a convolution of 1 x 1.
@@ -51,6 +85,8 @@ class Conv:
         padding: The zeros above and below, and those to the left and right.
         dilation: The dilations along the rows and along the columns.
         groups: The number of groups that the channels are divided into.
+        weight_scale: If the layer is quantised, a float32 for each output channel, of which its
+            weights are whole multiples.
 
     Example:
         ```python
@@ -68,6 +104,7 @@ class Conv:
     padding: tuple[tuple[int, int], tuple[int, int]] = ((0, 0), (0, 0))
     dilation: tuple[int, int] = (1, 1)
     groups: int = 1
+    weight_scale: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,6 +219,10 @@ class CnnLayer:
     shape: Shape
     activation: Activation | None = None
     """It is applied as the layer's output is written. Concat and Reshape have none."""
+    grid: Grid | None = None
+    """The words of the output, if the layer is quantised."""
+    inner_grid: Grid | None = None
+    """The words before the activation, if that is looked up in a table."""
 
 
 @dataclass(frozen=True)
@@ -238,6 +279,7 @@ class Cnn:
         notes: What importing did that the reader of a report should know.
         softmax: "softmax" or "log_softmax", if the model ends in one. The layers leave it out.
         other_outputs: The layers that give the model's further results, if it returns several.
+        input_grid: The words of the image, if the network is quantised.
     """
 
     name: str
@@ -246,6 +288,13 @@ class Cnn:
     notes: tuple[str, ...] = ()
     softmax: str | None = None
     other_outputs: tuple[str, ...] = ()
+    input_grid: Grid | None = None
+
+    @cached_property
+    def grids(self) -> dict[str, Grid]:
+        """The grid of the input and of each layer's output that has one, by name."""
+        grids = {INPUT: self.input_grid} | {layer.name: layer.grid for layer in self.layers}
+        return {name: grid for name, grid in grids.items() if grid}
 
     @cached_property
     def shapes(self) -> dict[str, Shape]:
