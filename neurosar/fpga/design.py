@@ -4,12 +4,14 @@ Buffers have two halves, so that one is filled while the other is read. A buffer
 number of entries that one half holds for each lane.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, model_validator
 
+from neurosar.errors import DoesNotFitError
 from neurosar.fpga.axes import ceil_div
 from neurosar.targets.figures import Section
 
@@ -164,6 +166,27 @@ class Design(Section):
     fft: FftEngine | None = None
     words: Words = Words()
 
+    def at(self, bits: int | None) -> "Design":
+        """Returns the design as a layer of another width uses it, which is on the array alone.
+
+        A narrower layer keeps all lanes, and moves fewer bits. A wider one joins neighbouring input
+        lanes and output lanes, so that four 8-bit multipliers make one product of 16 bits.
+
+        Args:
+            bits: The layer's width, or None for the design's own.
+
+        Raises:
+            DoesNotFitError: The array has too few lanes to join.
+        """
+        if bits in (None, self.words.activation):
+            return self
+        joined, array = ceil_div(bits, min(self.words.activation, self.words.weight)), self.array
+        if (fewest := min(array.in_lanes, array.out_lanes)) < joined:
+            raise DoesNotFitError(f"{bits} bits take {joined} lanes, and the array has {fewest}")
+        lanes = {"in_lanes": array.in_lanes // joined, "out_lanes": array.out_lanes // joined}
+        lanes["weight_rows"] = math.gcd(array.weight_rows, lanes["in_lanes"])
+        return Design(array=array.model_copy(update=lanes), words=Words.of(bits))
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -182,6 +205,8 @@ class Plan:
             transform of inputs.
         spectra: "stored" fetches kernels that are transformed already. "on-chip" fetches plain
             kernels and transforms them after each fetch.
+        bits: The width of the layer's weights and multipliers, or None for the design's. A map is
+            as wide as the narrowest layer that writes or reads it.
 
     Example:
         ```python
@@ -198,6 +223,7 @@ class Plan:
     blocks: int = 1
     output_groups: int = 1
     spectra: Spectra = "stored"
+    bits: Annotated[int, Field(ge=4, le=20)] | None = None
 
     @property
     def uses_fft(self) -> bool:

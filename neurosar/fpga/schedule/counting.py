@@ -14,6 +14,7 @@ from neurosar.fpga.schedule.fft_jobs import fft_stages
 from neurosar.fpga.schedule.fft_layout import FftLayout
 from neurosar.fpga.schedule.nest import naming_layer
 from neurosar.fpga.schedule.vector_jobs import VectorWork, vector_stages, vector_work
+from neurosar.fpga.widths import layer_designs
 
 SPANS = 96
 """A network's counts keep the times of so many jobs of each stage, for a timeline."""
@@ -53,8 +54,9 @@ def count_network(
 ) -> dict[str, Counts]:
     """Counts each layer for a whole batch."""
     count_once = cache(count_conv)
-    counts = {}
+    counts, designs = {}, layer_designs(cnn, design, plans)
     for layer in cnn.layers:
+        design = designs[layer.name]
         with naming_layer(layer.name):
             if isinstance(layer.operation, Conv):
                 shape, plan = cnn.conv_shape(layer), plans[layer.name]
