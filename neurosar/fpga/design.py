@@ -17,10 +17,18 @@ from neurosar.targets.figures import Section
 
 Lanes = Annotated[int, Field(ge=1, le=1024)]
 Depth = Annotated[int, Field(ge=1, le=1 << 26)]
+Bytes = Annotated[int, Field(ge=0, le=1 << 40)]
 Spectra = Literal["stored", "on-chip"]
 
 PLANNED_DEPTHS = "accumulator_depth", "input_depth", "overlap_depth"
 """These depths decide which plans a unit can run, but change the counts of none."""
+
+PAIRED_BITS = 8
+"""Two products of factors up to this wide can share a multiplier."""
+MULTIPLIER_BITS = 24
+"""An output channel's sums are brought to their scale by a factor of this width and a shift."""
+CHANNEL_BITS = 32 + MULTIPLIER_BITS + 6
+"""An output channel of the array has a bias, that factor and that shift."""
 
 
 class Words(Section):
@@ -129,6 +137,12 @@ class Array(Unit):
             for none.
         weight_depth: The depth of each multiplier's buffer of weights.
         tile_depth: The depth of the buffers for pixels on their way in and out.
+        pixel_lanes: The number of a tile's rows that are worked on at once, each by its own grid of
+            multipliers, with the same weights. It must be 1 with `winograd`.
+        paired: Whether each multiplier takes two rows at once in direct layers of up to 8 bits.
+        double_rate: Whether the DSP blocks run at twice the clock, so that half as many serve.
+        window_lanes: If not 0, pools and depthwise layers run beside the multipliers, on so many
+            pixels of `out_lanes` channels at once, with one tap in a cycle.
 
     Example:
         ```python
@@ -141,6 +155,43 @@ class Array(Unit):
     winograd: Literal[0, 2, 4] = 0
     weight_depth: Depth = 64
     tile_depth: Depth = 512
+    pixel_lanes: Lanes = 1
+    paired: bool = False
+    double_rate: bool = False
+    window_lanes: Annotated[int, Field(ge=0, le=1024)] = 0
+
+    @model_validator(mode="after")
+    def _transforms_one_pixel(self) -> "Array":
+        if self.winograd and self.pixel_lanes > 1:
+            raise ValueError("an array with winograd must have one pixel lane")
+        return self
+
+    def rows_at_once(self, words: Words) -> int:
+        """Returns how many rows of a direct layer with these `words` it multiplies at once."""
+        return self.pixel_lanes * (1 + (self.paired and can_pair(words)))
+
+
+def can_pair(words: Words) -> bool:
+    return max(words.activation, words.weight) <= PAIRED_BITS
+
+
+class Store(Section):
+    """The on-chip memory that keeps data from one layer, or one image, to the next.
+
+    Attributes:
+        maps: The bytes for maps between layers.
+        weights: The bytes for weights, which are loaded once, before the first image.
+
+    Example:
+        ```python
+        from neurosar.fpga.design import Store
+
+        store = Store(maps=512 * 1024)
+        ```
+    """
+
+    maps: Bytes = 0
+    weights: Bytes = 0
 
 
 class Design(Section):
@@ -152,6 +203,10 @@ class Design(Section):
         array: The multiplier array, which every design has.
         fft: The FFT engine, or None for a design that runs no FFT method.
         words: The widths of the fixed-point words.
+        store: The memory for whole maps and weights. Without it, all lie in DRAM.
+        clock_mhz: The clock at which the design runs, if it is not the hardware file's.
+        port_bits: The bits that its ports to the DRAM move in a cycle, if they are the limit.
+        host_ms: The host's time for a call of its runtime, if it is not the hardware file's.
 
     Example:
         ```python
@@ -165,6 +220,10 @@ class Design(Section):
     array: Array
     fft: FftEngine | None = None
     words: Words = Words()
+    store: Store = Store()
+    clock_mhz: Annotated[float, Field(ge=1, le=1e4)] | None = None
+    port_bits: Annotated[int, Field(ge=1, lt=1 << 20)] | None = None
+    host_ms: Annotated[float, Field(ge=0, le=1e6)] | None = None
 
     def at(self, bits: int | None) -> "Design":
         """Returns the design as a layer of another width uses it, which is on the array alone.
@@ -185,7 +244,8 @@ class Design(Section):
             raise DoesNotFitError(f"{bits} bits take {joined} lanes, and the array has {fewest}")
         lanes = {"in_lanes": array.in_lanes // joined, "out_lanes": array.out_lanes // joined}
         lanes["weight_rows"] = math.gcd(array.weight_rows, lanes["in_lanes"])
-        return Design(array=array.model_copy(update=lanes), words=Words.of(bits))
+        used = {"array": array.model_copy(update=lanes), "fft": None, "words": Words.of(bits)}
+        return self.model_copy(update=used)
 
 
 @dataclass(frozen=True)
@@ -261,3 +321,7 @@ class Dram:
         """Returns the cycles of transfers whose bits are packed densely into a port's beats."""
         beat_bits = min(port_bits, self.bits_per_cycle)
         return self.cycles(ceil_div(bits, beat_bits), beat_bits)
+
+
+ON_CHIP = Dram(1 << 24, burst_gap=0)
+"""The timing of the store, which keeps up with any port."""
