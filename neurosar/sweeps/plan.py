@@ -166,6 +166,8 @@ class _Plan:
         arguments = dict(self.take("arguments") or {})
         if model == "siamese" and (fusion := self.take("fusion")):
             arguments["fusion"] = work.checked_fusion(fusion)
+        if model in BASELINES and (dilation := self.take("dilation") or 1) > 1:
+            arguments |= {"dilated": True, "p": dilation}
         return arguments or None
 
     def seed(self) -> int:
@@ -277,7 +279,7 @@ class _Plan:
             if model in BASELINES and self.take("classes"):
                 if not untrained["input_shape"]:
                     raise NeurosarError("'classes' goes with an 'input_shape', such as 1x128x128.")
-                untrained["classes"] = self.point["classes"]
+                untrained |= {"classes": self.point["classes"], "arguments": self.arguments(model)}
             return untrained
         self.spare |= {"input_shape", "classes"}
         own = self.take("model") if names_a_file("model", model) else None

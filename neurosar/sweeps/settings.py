@@ -120,6 +120,7 @@ SETTINGS: dict[str, Any] = {
     "preset": Name,
     "model": Model,
     "fusion": Name,
+    "dilation": Annotated[int, Field(ge=1, le=64)],
     "arguments": dict[str, Annotated[_Scalar | list[_Scalar], AfterValidator(_argument)]],
     "weights": File,
     "model_output": Annotated[NonNegativeInt | Text, Field(union_mode="left_to_right")],

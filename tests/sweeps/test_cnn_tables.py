@@ -57,15 +57,16 @@ def test_spectra_beyond_the_limit_are_not_timed(monkeypatch):
     assert "Not timed: The kernel spectra" in text
 
 
-def test_with_data_the_papers_tables_train_four_models_and_the_sizes_none():
+def test_with_data_the_papers_tables_train_each_network_once_and_the_sizes_none():
     study = Study.of(PAPER, None, (), (), False, {"data": "ships.npz", "test": "test.npz"})
     steps = study.missing_steps().values()
-    trained = [step.arguments["model"] for step in steps if step.kind == "train"]
-    assert trained == ["alexnet", "resnet18", "mobileone", "ghostnetv3"]
+    trained = [step.arguments for step in steps if step.kind == "train"]
+    models = ["alexnet", "resnet18", "mobileone", "ghostnetv3"]
+    assert [each["model"] for each in trained] == [*models, *models, "resnet18"]
+    assert [each["arguments"].get("p") for each in trained] == [None] * 4 + [2] * 4 + [4]
     assert all(step.alone for step in steps if step.kind == "time")
-    assert [sum(bool(row.published) for row in each.rows) for each in study.tables] == [12] * 3 + [
-        0
-    ]
+    published = [sum(bool(row.published) for row in each.rows) for each in study.tables]
+    assert published == [12, 12, 12, 8, 0, 0]
     shapes = {row.settings["input_shape"] for row in study.tables[-1].rows}
     assert shapes == {f"1x{2**power}x{2**power}" for power in range(2, 9)}
 
@@ -80,6 +81,9 @@ def test_the_quick_tables_need_no_data(command):
     assert ours["accuracy"] == ours["torch_accuracy"] == "not measured"
     # 566.5 M multiplies, on at most 2520 multipliers.
     assert ours["cycles"]["mean"] > 566.5e6 / 2520
+    tables = json.loads(Path("out/results.json").read_text())["tables"]
+    [dilated] = next(table["rows"] for table in tables if table["key"] == "dilated")
+    assert dilated["ours"]["cycles"] != ours["cycles"]
 
 
 @pytest.mark.baselines

@@ -13,13 +13,14 @@ grid:
   input_shape: 1x128x128  # with data, the data's shape and classes count
   classes: 4
   target: zcu102
+  bits: 16
   repeats: 20
-named_by: [model, method]
+named_by: [model, dilation, method]
 columns: [torch_accuracy, measured_time, time_deviation, cycles, latency, accuracy]
 
 quick:
   grid: {epochs: 1, repeats: 2}
-  only: [resnet18-direct, resnet18-tensorrt, resnet18-1x8x8-direct, resnet18-1x8x8-overlap-add]
+  only: [resnet18-direct, resnet18-dilation=2-direct, resnet18-tensorrt, resnet18-1x8x8-direct, resnet18-1x8x8-overlap-add]
 
 tables:
   3:
@@ -78,6 +79,34 @@ tables:
       - {model: ghostnetv3, method: tensorrt, published: {torch_accuracy: 0.9108, measured_time: 16.37e-3}}
       - {model: ghostnetv3, method: split-composite, p: 2, published: {torch_accuracy: 0.9164, measured_time: 9.54e-3}}
       - {model: ghostnetv3, method: auto}
+  dilated:
+    title: "Tables 4 and 5: the paper's own dilated networks"
+    notes: Zero-stuffing spreads a kernel's taps 2 apart, so these networks have their own training.
+    grid: {dilation: 2}
+    rows:
+      - {model: alexnet, method: direct}
+      - {model: alexnet, method: composite, p: 2, published: {torch_accuracy: 0.9278, measured_time: 49.58e-3}}
+      - {model: alexnet, method: split-composite, p: 2, published: {torch_accuracy: 0.9266, measured_time: 27.84e-3}}
+      - {model: resnet18, method: direct}
+      - {model: resnet18, method: composite, p: 2, published: {torch_accuracy: 0.9320, measured_time: 33.74e-3}}
+      - {model: resnet18, method: split-composite, p: 2, published: {torch_accuracy: 0.9327, measured_time: 23.68e-3}}
+      - {model: mobileone, method: direct}
+      - {model: mobileone, method: composite, p: 2, published: {torch_accuracy: 0.9002, measured_time: 20.53e-3}}
+      - {model: mobileone, method: split-composite, p: 2, published: {torch_accuracy: 0.9059, measured_time: 12.71e-3}}
+      - {model: ghostnetv3, method: direct}
+      - {model: ghostnetv3, method: composite, p: 2, published: {torch_accuracy: 0.9158, measured_time: 14.67e-3}}
+      - {model: ghostnetv3, method: split-composite, p: 2, published: {torch_accuracy: 0.9164, measured_time: 9.54e-3}}
+  p:
+    title: p against accuracy
+    notes: >-
+      The paper says that a larger p shares more weights and may cost accuracy, and tries only 2.
+      The exact form keeps the network at any p, and the published form dilates it by p.
+    grid: {model: resnet18, method: split-composite}
+    rows:
+      - {method: overlap-add}
+      - {p: [2, 4]}
+      - {p: 2, dilation: 2}
+      - {p: 4, dilation: 4}
   sizes:
     title: "Figure 8: the input's size"
     notes: The paper draws these as a chart, and gives no figures. The model is untrained.
