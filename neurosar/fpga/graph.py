@@ -169,7 +169,7 @@ class Resize:
     steps: tuple[float, float]
 
     def neighbours(self, axis: int, inputs: int, outputs: int) -> tuple[np.ndarray, ...]:
-        """Gives the inputs before and after each output of an axis, and the weight of those after."""
+        """Gives the inputs before and after each output of an axis, and the latter's weight."""
         places = np.clip(self.starts[axis] + self.steps[axis] * np.arange(outputs), 0, inputs - 1)
         before = places.astype(np.int64)
         return before, np.minimum(before + 1, inputs - 1), places - before

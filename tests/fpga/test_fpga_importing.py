@@ -154,6 +154,104 @@ def test_seeded_convolutions_and_pools(seed):
     assert mode != "zeros" or "Gather" not in found
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_a_transposed_convolution_is_one_convolution_and_a_shuffle(seed):
+    rng = np.random.default_rng(seed)
+    kernel, stride, dilation = (rng.integers(1, high, 2).tolist() for high in (6, 4, 3))
+    padding, extra = rng.integers(0, 4, 2).tolist(), rng.integers(0, stride).tolist()
+    groups = int(rng.choice([1, 2, 4]))
+    layer = nn.ConvTranspose2d(4, 8, kernel, stride, padding, extra, groups, seed % 2, dilation)
+    cnn = imported(nn.Sequential(layer, nn.BatchNorm2d(8), nn.SiLU()))
+    assert kinds(cnn)[0] == "Conv"
+    assert cnn.layers[0].activation == graph.Activation("silu")
+    assert set(kinds(cnn)[1:]) <= {"Reshape", "Gather"}
+
+
+@pytest.mark.parametrize(("kernel", "padding", "places"), [(2, 0, 9 * 11), (4, 1, 10 * 12)])
+def test_a_transposed_convolution_multiplies_no_zeros_between_its_inputs(kernel, padding, places):
+    cnn = imported(layer := nn.ConvTranspose2d(4, 6, kernel, 2, padding))
+    assert cnn.conv_shape(cnn.layers[0]).multiply_accumulates == layer.weight.numel() * places
+
+
+@pytest.mark.parametrize("at_corners", [False, True])
+@pytest.mark.parametrize(
+    "size", [{"scale_factor": 2}, {"scale_factor": (1.05, 0.7)}, {"size": (1, 30)}], ids=str
+)
+def test_bilinear_resizing_is_one_layer(size, at_corners):
+    resize = nn.Upsample(**size, mode="bilinear", align_corners=at_corners)
+    assert kinds(imported(nn.Sequential(nn.Conv2d(4, 4, 1), resize))) == ["Conv", "Resize"]
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        lambda x: x.permute(0, 2, 3, 1),
+        lambda x: x.permute(0, 2, 3, 1).contiguous(),
+        lambda x: x.flatten(2).transpose(1, 2),
+    ],
+    ids=["view", "copy", "tokens"],
+)
+def test_a_convnext_block_makes_no_layer_of_its_permutes(turn):
+    def forward(m, x):
+        y = turn(m.conv(x))
+        y = m.block(y) * MEAN.ravel() + m.side(y) + turn(x)
+        return m.last(y - y.mean(-1, keepdim=True) / 2).movedim(-1, 1)
+
+    block = nn.Sequential(nn.LayerNorm(4), nn.Linear(4, 16), nn.GELU(), nn.Linear(16, 4))
+    model = Net(forward, block=block, side=nn.Linear(4, 4), last=nn.LayerNorm(4))
+    for parameter in (*block[0].parameters(), *model.last.parameters()):
+        nn.init.normal_(parameter)
+    found = [kind for kind in kinds(imported(model)) if kind != "Reshape"]
+    assert found[:5] == ["Conv", "LayerNorm", "Conv", "Conv", "Conv"]
+    assert found[-1] == "LayerNorm"
+    assert not {"Gather", "Host"} & set(found)
+
+
+def attention(m, x):
+    q, k, v = x.flatten(2)[:, :, None].split([1, 1, 2], 1)
+    weights = (q.mT @ k / 3).softmax(-1)
+    return (v @ weights).reshape(len(x), 2, 9, 11).repeat(1, 2, 1, 1)
+
+
+def unpooled(m, x):
+    pooled, places = F.max_pool2d(x[..., 1:, 1:], 2, return_indices=True)
+    return F.max_unpool2d(m.conv(pooled), places, 2) + F.max_unpool2d(pooled, places, 2)
+
+
+@pytest.mark.parametrize(
+    ("layer", "operators"),
+    [
+        (nn.GroupNorm(2, 4), [("group_norm",)]),
+        (nn.InstanceNorm2d(4, affine=True), [("batch_norm",)]),
+        (nn.LayerNorm([9, 11]), [("layer_norm",)]),
+        (nn.Softmax(1), [("softmax",)]),
+        (nn.ConstantPad2d(1, 2.0), [("fill",)]),
+        (nn.Upsample(scale_factor=2, mode="bicubic"), [("upsample_bicubic2d",)]),
+        (Net(attention), [("matmul", "softmax")]),
+        (Net(lambda m, x: F.scaled_dot_product_attention(x, x, x)), [("attention",)]),
+        (Net(lambda m, x: torch.where(x > 0, x.sin(), MEAN)), [("gt", "sin", "where")]),
+        (Net(lambda m, x: x.clone().cos_().half().float()), [("cos", "to")]),
+        (Net(lambda m, x: F.pad(x.flip(1), (1, 0), value=-np.inf).exp()), [("exp",)]),
+        (Net(unpooled), [("max_pool2d_with_indices", "max_unpool2d")] * 2),
+    ],
+)
+def test_the_host_computes_what_the_accelerator_lacks(layer, operators):
+    cnn = imported(nn.Sequential(nn.Conv2d(4, 4, 1), layer, nn.ReLU(), nn.Conv2d(4, 4, 1)))
+    hosts = [each.operation for each in cnn.layers if isinstance(each.operation, graph.Host)]
+    assert [host.operators for host in hosts] == operators
+    assert cnn.notes[0].code == "host-work"
+    assert operators[0][0] in cnn.notes[0]
+
+
+def test_every_output_is_computed_and_the_first_is_the_result():
+    model = Net(lambda m, x: {"out": (y := m.conv(x)), "aux": [m.conv(y.relu()), x]})
+    cnn, images = import_cnn(model, SHAPE), torch.randn(2, *SHAPE)
+    assert (kinds(cnn).count("Conv"), len(cnn.other_outputs)) == (2, 2)
+    np.testing.assert_allclose(
+        evaluate(cnn, images.numpy()), model.conv(images).detach(), atol=1e-5
+    )
+
+
 def random_graph(seed):
     """Each step reads any earlier maps, so the rewrites meet shared and overwritten ones."""
     rng = np.random.default_rng(seed)
@@ -177,6 +275,10 @@ def random_graph(seed):
         lambda m, a, b: a.transpose(2, 3),
         lambda m, a, b: F.max_pool2d(a, 3, 1, 1),
         lambda m, a, b: a + b.mean((2, 3), keepdim=True),
+        lambda m, a, b: F.layer_norm(a.movedim(1, 3), [4], eps=0.1).movedim(3, 1),
+        lambda m, a, b: (a.movedim(1, 3) * MEAN.ravel() + b.movedim(1, 3)).movedim(3, 1),
+        lambda m, a, b: F.conv_transpose2d(a, m[3].weight, None, 2)[..., 2:7, 3:8],
+        lambda m, a, b: torch.maximum(a.sin(), b),
     ]
     plan = [(rng.choice(steps), *rng.integers(max(n - 3, 0), n + 1, 2)) for n in range(12)]
 
@@ -281,18 +383,10 @@ def test_a_final_softmax_is_left_to_the_host_with_a_note(last):
 @pytest.mark.parametrize(
     ("layer", "message"),
     [
-        (nn.GroupNorm(2, 4), r"'group_norm' in layer '1' \(GroupNorm\) is not supported"),
-        (nn.ConvTranspose2d(4, 4, 2), "layer '1' .* transposed"),
-        (nn.Upsample(scale_factor=2, mode="bilinear"), "'upsample_bilinear2d' in layer '1'"),
-        (nn.BatchNorm2d(4, track_running_stats=False), "statistics of each batch"),
-        (nn.Softmax(1), "'softmax' in layer '1' .* except as the last"),
-        (nn.ConstantPad2d(1, 2.0), "constants other than 0"),
-        (nn.Linear(11, 11), "'linear' in layer '1' .* 36 vectors"),
+        (nn.BatchNorm2d(4, track_running_stats=False), "another output in a batch than alone"),
         (Net(lambda m, x: x if x.sum() > 0 else -x), "value of a tensor is read in layer '1'"),
         (Net(lambda m, x: torch.from_numpy(x.numpy())), "value of a tensor is read"),
-        (Net(lambda m, x: x / x.amax((2, 3), keepdim=True)), "'div' .* except by a constant"),
-        (Net(lambda m, x: x - x.mean(0)), "across the images of a batch"),
-        (Net(lambda m, x: x.half().float()), "rounds to torch.float16"),
+        (Net(lambda m, x: x - x.mean(0)), "another output in a batch than alone"),
         (Net(lambda m, x: x * (2 if len(x[x > 100]) else 1)), "value of a tensor is read"),
         (Net(lambda m, x: x * (1 + len((x > 100).nonzero()))), "value of a tensor is read"),
         (Net(lambda m, x: x + 1e-6 * torch.randn(x.shape)), "other steps .* first at '1.add'"),
@@ -300,7 +394,7 @@ def test_a_final_softmax_is_left_to_the_host_with_a_note(last):
         (Net(remembering), "state that it keeps"),
         (Net(lambda m, x: x / len(x)), "another output in a batch than alone"),
         (Net(lambda m, x: x + x.flip(0)), "another output in a batch than alone"),
-        (Net(lambda m, x: x.sin()), r"'sin' in layer '1' \(Net\) \(test_fpga_importing.py, line"),
+        (Net(lambda m, x: torch.fft.fft(x).abs()), r"'fft_r2c' in layer '1' \(Net\) \(test_fpga"),
         (nn.Conv2d(3, 4, 1), r"does not run on an image of \[4, 9, 11\]"),
     ],
 )

@@ -41,7 +41,10 @@ def _are_equal(one: CnnLayer, other: CnnLayer) -> bool:
     return (
         type(one.operation) is type(other.operation)
         and (one.inputs, one.shape, one.activation) == (other.inputs, other.shape, other.activation)
-        and all(np.array_equal(value, members[1][key]) for key, value in members[0].items())
+        and all(
+            callable(value) or np.array_equal(value, members[1][key])
+            for key, value in members[0].items()
+        )
     )
 
 

@@ -46,8 +46,8 @@ class Draft:
     def reshaped(self, key: str, shape: Shape) -> str:
         return key if self.shape(key) == shape else self.add(Reshape(), (key,), shape, role="view")
 
-    def keep_only_for(self, output: str) -> None:
-        needed = {output, INPUT}
+    def keep_only_for(self, *outputs: str) -> None:
+        needed = {*outputs, INPUT}
         for key, layer in reversed(self.layers.items()):
             if key in needed:
                 needed.update(layer.inputs)

@@ -41,6 +41,11 @@ def import_for_chip(
         raise UnsupportedError(
             f"The model has no spiking neurons, so it was read as an ordinary CNN. {error}"
         ) from error
+    if subject.cnn.other_outputs:
+        raise UnsupportedError(
+            f"{subject.cnn.name} returns several tensors, and a CNN for a chip must return one. "
+            "Wrap it in a module that returns the one to convert."
+        )
     taken = shape if shape and len(shape) < 3 else subject.cnn.input_shape
     returned = outputs_of(subject, np.zeros((2, *taken), np.float32)).shape
     if returned[:1] != (2,):

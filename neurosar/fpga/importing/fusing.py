@@ -14,6 +14,7 @@ from neurosar.fpga.graph import (
     Concat,
     Conv,
     Gather,
+    LayerNorm,
     Multiply,
     Reshape,
 )
@@ -30,12 +31,15 @@ class Fuser:
         self.draft, self.layers = draft, draft.layers
         self.readers = Counter(key for layer in self.layers.values() for key in layer.inputs)
         self.merged_branches = 0
+        self.altered: set[str] = set()
+        """The layers that no longer give the values that they were traced with."""
 
     def run(self) -> None:
         """Apply the rules until none fits. The last layer stays the output."""
         # BatchNorms go into the layer before them where they can, and only else into the next.
-        backward = self._into_source, self._branches, self._padding, self._gate
-        for rules in (backward, (*backward, self._into_reader)):
+        backward = self._into_source, self._past_shuffle, self._branches, self._padding, self._gate
+        # A LayerNorm's gain goes into the next weights where it can, which keeps its outputs alike.
+        for rules in (backward, (*backward, self._into_reader), (self._into_layer_norm,)):
             changed = True
             while changed:
                 changed = False
@@ -91,6 +95,43 @@ class Fuser:
         else:
             return None
         return replace(layer, operation=operation, inputs=source.inputs), source.name
+
+    def _into_layer_norm(self, layer: CnnLayer) -> tuple[CnnLayer, str] | None:
+        affine = layer.operation
+        if not isinstance(affine, Affine) or not (source := self._open(layer.inputs[0])):
+            return None
+        if not isinstance(norm := source.operation, LayerNorm):
+            return None
+        shift = norm.shift * affine.scale + affine.shift
+        operation = replace(norm, scale=norm.scale * affine.scale, shift=shift)
+        return replace(layer, operation=operation, inputs=source.inputs), source.name
+
+    def _past_shuffle(self, layer: CnnLayer) -> tuple[CnnLayer, str] | None:
+        """A BatchNorm or an activation joins a convolution whose outputs were only moved since."""
+        affine, reader, moves = layer.operation, layer, []
+        if not isinstance(affine, Affine):
+            return None
+        while (source := self._open(reader.inputs[0])) and self._keeps_channels(source):
+            moves.append(reader := source)
+        is_shuffled = any(isinstance(each.operation, Gather) for each in moves)
+        if not (is_shuffled and source and isinstance(source.operation, Conv)):
+            return None
+        phases = source.shape[0] // layer.shape[0]
+        spread = Affine(np.repeat(affine.scale, phases), np.repeat(affine.shift, phases))
+        joining = replace(source, operation=spread, inputs=(source.name,))
+        found = self._into_source(replace(joining, activation=layer.activation))
+        assert found
+        self.layers[source.name] = found[0]
+        self.altered |= {source.name, *(each.name for each in moves)}
+        return replace(moves[0], name=layer.name), moves[0].name
+
+    def _keeps_channels(self, layer: CnnLayer) -> bool:
+        """Whether it only moves values, and each channel gets those of some channels in a row."""
+        move, channels = layer.operation, self.draft.shape(layer.inputs[0])[0]
+        if isinstance(move, Gather):
+            has_zeros = min(move.rows.min(), move.columns.min()) < 0
+            return not has_zeros and np.array_equal(move.channels, np.arange(channels))
+        return isinstance(move, Reshape) and channels % layer.shape[0] == 0
 
     def _into_reader(self, layer: CnnLayer) -> tuple[CnnLayer, str] | None:
         """A scale and a shift join the next convolution, unless its padding would be shifted."""

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,11 +12,13 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from neurosar.errors import NeurosarError, UnsupportedError
+from neurosar.errors import NeurosarError, UnsupportedError, some_names
+from neurosar.findings import Finding
 from neurosar.fpga.convs.replace import plain_copy
-from neurosar.fpga.graph import INPUT, Cnn, Conv, image_shape
+from neurosar.fpga.graph import Cnn, Conv, Host, Reshape, image_shape
 from neurosar.fpga.importing import checks
 from neurosar.fpga.importing.fusing import Fuser
+from neurosar.fpga.importing.host_runs import merge_host_layers
 from neurosar.fpga.importing.operations import as_map
 from neurosar.fpga.importing.tracing import CnnTracer
 from neurosar.fpga.subject import ShapeRefused
@@ -38,14 +41,16 @@ def import_cnn(
     The model is left as it is. Each layer is checked against it on a second image.
 
     Args:
-        model: A torch module that takes a batch of images and returns one tensor.
+        model: A torch module that takes a batch of images. If it returns several tensors,
+            all are computed, and the first is the output.
         input_shape: The channels, rows and columns of one image.
         name: What to call the network. The default is the name of the model's class.
         is_loaded: Whether the weights came from a checkpoint. The model is then refused if it
             computes with weights that no checkpoint can hold.
 
     Returns:
-        The layers, with BatchNorms and activations fused and parallel branches merged.
+        The layers, with BatchNorms and activations fused and parallel branches merged. An operator
+        that the accelerator lacks becomes a layer of the host.
 
     Raises:
         UnsupportedError: The model does something that the emulator cannot run.
@@ -73,12 +78,17 @@ def import_cnn(
         draft, steps = tracer.draft, dict(tracer.draft.layers)
         fuser = Fuser(draft)
         fuser.run()
-        cnn = Cnn(name, shape, draft.named(), _notes(fuser.merged_branches, softmax), softmax)
+        merge_host_layers(draft, tracer.whole_numbers)
+        layers = draft.named()
+        read = {source for layer in layers for source in layer.inputs}
+        others = tuple(layer.name for layer in layers[:-1] if layer.name not in read)
+        cnn = Cnn(name, shape, layers, softmax=softmax, other_outputs=others)
+        cnn = replace(cnn, notes=_notes(cnn, fuser.merged_branches))
         if not any(isinstance(layer.operation, Conv) for layer in cnn.layers):
             raise UnsupportedError(f"{name} runs no convolution and no linear layer on the image.")
 
         names = dict(zip(draft.layers, cnn.shapes, strict=True))
-        again, last, _ = _traced(model, images[1:], name, unloaded, kept=names)
+        again, last, _ = _traced(model, images[1:], name, unloaded, names.keys() - fuser.altered)
         checks.require_same_steps(name, steps, again.draft)
         maps = {names[key]: values for key, values in again.maps.items()}
         maps |= {} if softmax else {cnn.layers[-1].name: from_torch(last)}
@@ -102,18 +112,31 @@ def _traced(
     except Exception as error:
         output_of(model, name, image.clone())  # If it fails unwatched too, the fault is its own.
         raise tracer.cannot_follow(error) from error
-    output = _only_tensor(returned, name)
-    return tracer, output.clone(), _finish(tracer, output, name)
+    output, *others = _tensors(returned, name)
+    return tracer, output.clone(), _finish(tracer, output, others, name)
 
 
-def _notes(merged_branches: int, softmax: str | None) -> tuple[str, ...]:
-    notes = []
+def _notes(cnn: Cnn, merged_branches: int) -> tuple[str, ...]:
+    notes: list[str] = []
+    hosts = {x.name: x.operation for x in cnn.layers if isinstance(x.operation, Host)}
+    if operators := dict.fromkeys(name for each in hosts.values() for name in each.operators):
+        text = (
+            f"The accelerator lacks {', '.join(operators)}, so the host computes "
+            f"{some_names(list(hosts))} in floating point. The transfers are counted. The host's "
+            "own time and energy for that work are left out, so the real ones are higher."
+        )
+        notes.append(Finding("host-work", text))
+    if cnn.other_outputs:
+        notes.append(
+            f"The model returns {len(cnn.other_outputs) + 1} tensors. All are counted, and the "
+            "outputs and metrics are those of the first."
+        )
     if merged_branches:
         notes.append(
             f"{merged_branches} parallel branches were merged into the convolutions beside "
             "them, as for deployment. The function is the same."
         )
-    if softmax:
+    if softmax := cnn.softmax:
         notes.append(
             f"The final {softmax.replace('_', '-')} is left to the host and is not counted. "
             "The outputs are the scores before it."
@@ -168,35 +191,35 @@ def output_of(model: nn.Module, name: str, images: Tensor) -> Tensor:
             f"neurosar runs a copy of {name} on the CPU, in float32 and in eval mode, with images "
             f"of {list(images.shape[1:])}. That failed with {said}"
         ) from error
-    return _only_tensor(returned, name)
+    return _tensors(returned, name)[0]
 
 
-def _only_tensor(returned: object, name: str) -> Tensor:
-    tensors = [leaf for leaf in tree_leaves(returned) if isinstance(leaf, Tensor)]
-    if len(tensors) != 1:
+def _tensors(returned: object, name: str) -> list[Tensor]:
+    if not (tensors := [leaf for leaf in tree_leaves(returned) if isinstance(leaf, Tensor)]):
         raise UnsupportedError(
-            f"{name} returns {len(tensors)} tensors in eval mode, and must return one. "
+            f"{name} returns no tensor in eval mode, alone or in a tuple, list or dict. "
             "Wrap it in a module that returns the one to emulate."
         )
-    return tensors[0]
+    return tensors
 
 
-def _finish(tracer: CnnTracer, output: Tensor, name: str) -> str | None:
-    """Keep only the layers that the output needs, and return the softmax that was taken off."""
+def _finish(tracer: CnnTracer, output: Tensor, others: list[Tensor], name: str) -> str | None:
+    """Keep only the layers that the outputs need, and return the softmax that was taken off."""
     draft, origins = tracer.draft, tracer.origins
     if not origins.follows(output):
         raise UnsupportedError(
             f"The output of {name} does not come from torch operations on the image."
         )
     draft.label = "output"
-    last = origins.whole(output)
-    softmax = tracer.softmaxes.get(last or "")
+    softmax, key = tracer.softmaxes.get(origins.whole(output) or "", (None, None))
     try:
-        key = draft.layers[last or INPUT].inputs[0] if softmax else None
-        draft.keep_only_for(key or origins.read(output, as_map(output.shape)))
-        refusals = [tracer.refusals[key] for key in draft.layers if key in tracer.refusals]
+        ends = [origins.read(x, as_map(x.shape)) for x in others if origins.follows(x)]
+        ends.append(key or origins.read(output, as_map(output.shape)))
     except Unsupported as limit:
-        refusals = [*tracer.refusals.values(), f"The output of {name} is not supported {limit}."]
-    if refusals:
+        raise UnsupportedError(f"The output of {name} is not supported {limit}.") from None
+    if len(ends) > 1:  # Each gets a layer that nothing reads, and that no rewrite takes away.
+        ends = [draft.add(Reshape(), (end,), draft.shape(end)) for end in ends]
+    draft.keep_only_for(*ends)
+    if refusals := [tracer.refusals[key] for key in draft.layers if key in tracer.refusals]:
         raise UnsupportedError(refusals[0])
     return softmax

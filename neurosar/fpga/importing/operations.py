@@ -9,8 +9,19 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from neurosar.fpga.graph import Activation, Add, Affine, Conv, Multiply, Pool, Shape
+from neurosar.fpga.graph import (
+    Activation,
+    Add,
+    Affine,
+    Conv,
+    LayerNorm,
+    Multiply,
+    Pool,
+    Resize,
+    Shape,
+)
 from neurosar.fpga.importing.origins import Origins
+from neurosar.fpga.importing.transposed import add_transposed
 from neurosar.support.tensors import from_torch
 from neurosar.tracing import windows
 from neurosar.tracing.tracer import Unsupported
@@ -62,11 +73,22 @@ def _pair(values: Sizes) -> tuple[int, int]:
     return values[0], values[-1]
 
 
+def _resizing_step(inputs: int, outputs: int, scale: float | None, at_corners: bool) -> float:
+    if at_corners:
+        return (inputs - 1) / max(outputs - 1, 1)
+    return 1 / scale if scale and inputs != outputs else inputs / outputs
+
+
 class Operations:
-    """Each public method returns the key of the layer that gives `result`."""
+    """Each public method returns the key of the layer that gives `result`.
+
+    One that raises `Unsupported` leaves its operator to the host.
+    """
 
     def __init__(self, origins: Origins, result: Tensor) -> None:
         self._origins, self._draft, self._result = origins, origins.draft, result
+        self.written = result
+        """The view of the result that has its values in the layer's order."""
 
     def convolution(
         self,
@@ -81,8 +103,6 @@ class Operations:
         groups: int,
         *_of_torchscript: object,
     ) -> str:
-        if transposed:
-            raise Unsupported("as a transposed convolution")
         if len(x) != 1:
             raise Unsupported(f"on {len(x)} maps for each image")
         source, kernel = self._map(x), self._constant(weight)
@@ -90,22 +110,54 @@ class Operations:
             kernel = kernel[:, :, None]
             stride, padding, dilation = (1, *stride), (0, *padding), (1, *dilation)
         rows, columns = _pair(padding)
-        offsets = np.zeros(len(kernel), np.float32) if bias is None else self._constant(bias)
+        shape = as_map(self._result.shape)
+        offsets = np.zeros(shape[0], np.float32) if bias is None else self._constant(bias)
         margins = (rows, rows), (columns, columns)
         conv = Conv(kernel, offsets, _pair(stride), margins, _pair(dilation), groups)
-        return self._draft.add(conv, (source,), as_map(self._result.shape))
+        if transposed:
+            return add_transposed(self._draft, source, conv, shape)
+        return self._draft.add(conv, (source,), shape)
 
     def addmm(self, bias: Tensor, x: Tensor, weight: Tensor, beta: float, alpha: float) -> str:
         kernel = self._constant(weight).T
-        if len(x) != 1:
-            raise Unsupported(f"on {len(x)} vectors for each image; write it as a 1 x 1 Conv2d")
+        if bias.shape[:-1].numel() > 1:
+            raise Unsupported("with a bias for each place")
         kernel = np.ascontiguousarray(kernel if alpha == 1 else alpha * kernel)
         offsets = beta * self._constant(bias.expand(1, len(kernel)))[0]
         conv = Conv(kernel[:, :, None, None], offsets)
-        return self._draft.add(conv, (self._map(x),), (len(kernel), 1, 1))
+        source = self._by_place(x)
+        return self._draft.add(conv, (source,), (len(kernel), *self._draft.shape(source)[1:]))
 
     def mm(self, x: Tensor, weight: Tensor) -> str:
         return self.addmm(torch.zeros(1), x, weight, 1, 1)
+
+    def bmm(self, x: Tensor, weights: Tensor) -> str:
+        if len(weights) > 1 and weights.stride(0):
+            raise Unsupported("with several matrices")
+        return self.mm(x, weights[0])
+
+    def native_layer_norm(
+        self, x: Tensor, over: Sizes, gain: Any, shift: Any, epsilon: float
+    ) -> str:
+        if len(over) > 1:
+            raise Unsupported("over several axes")
+        scale, offset = (
+            usual if each is None else self._constant(each)
+            for each, usual in ((gain, 1), (shift, 0))
+        )
+        source = self._by_place(x)
+        plain = LayerNorm(np.ones(over[0]), np.zeros(over[0]), epsilon)
+        normalised = self._draft.add(plain, (source,), self._draft.shape(source))
+        return self._affine(normalised, scale, offset)
+
+    def upsample_bilinear2d(self, x: Tensor, _: Sizes, at_corners: bool, *scales: Any) -> str:
+        source, shape = self._map(x), as_map(self._result.shape)
+        sizes = zip(self._draft.shape(source)[1:], shape[1:], (None, *scales)[-2:], strict=True)
+        down, across = (_resizing_step(*each, at_corners) for each in sizes)
+        starts = (0.0, 0.0) if at_corners else ((down - 1) / 2, (across - 1) / 2)
+        return self._draft.add(Resize(starts, (down, across)), (source,), shape)
+
+    upsample_linear1d = upsample_bilinear2d
 
     def native_batch_norm(
         self, x: Tensor, gain: Any, shift: Any, mean: Any, variance: Any, *settings: Any
@@ -239,6 +291,13 @@ class Operations:
 
     def _map(self, x: Tensor) -> str:
         return self._origins.read(x, as_map(x.shape))
+
+    def _by_place(self, x: Tensor) -> str:
+        """Read a tensor whose last axis has the channels. The result's last axis has them too."""
+        x, self.written = x.movedim(-1, 0), self._result.movedim(-1, 0)
+        if (key := self._origins.whole(x)) and self._draft.shape(key)[0] == len(x):
+            return key
+        return self._origins.read(x, (len(x), 1, x[0].numel()))
 
     def _constant(self, tensor: Tensor) -> np.ndarray:
         if self._origins.follows(tensor):

@@ -11,8 +11,8 @@ from torch import Tensor, UntypedStorage
 
 from neurosar.fpga.graph import INPUT, Concat, Gather, Shape
 from neurosar.fpga.importing.draft import Draft
+from neurosar.fpga.importing.host import Operand, TorchOperator
 from neurosar.tracing.memory import TaggedMemory, fills_storage
-from neurosar.tracing.tracer import Unsupported
 
 _BITS = 32
 """The bits of a place. Tags are float64, so that padding with 0 or -inf works on them as it is."""
@@ -31,7 +31,13 @@ class Origins(TaggedMemory):
     def whole(self, tensor: Tensor) -> str | None:
         """Return the layer whose values the tensor holds, if it holds all of them in order."""
         held = self._held[tensor.untyped_storage()]
-        return held if isinstance(held, str) and fills_storage(tensor) else None
+        if isinstance(held, str):
+            return held if fills_storage(tensor) else None
+        tags = self.tags(tensor)
+        number, place = divmod(int(tags[(0,) * tags.dim()].nan_to_num(0, 0, 0)), _FIRST)
+        if place or not number or self.draft.size(key := self._key(number)) != tags.numel():
+            return None
+        return key if torch.equal(tags, self._tags_of_layer(key).view(tags.shape)) else None
 
     def write(self, tensor: Tensor, key: str) -> None:
         if fills_storage(tensor):
@@ -59,14 +65,38 @@ class Origins(TaggedMemory):
             return self.draft.reshaped(key, shape)
         tags = self.tags(tensor).reshape(shape).contiguous().numpy()
         if ((tags < _FIRST) & (tags != 0)).any() or not tags.any():
-            raise Unsupported("on a map that is padded or joined with constants other than 0")
+            inputs: list[str] = []
+            filling = TorchOperator(
+                torch.ops.aten.clone.default, (self.operand(tensor, inputs),), {}
+            )
+            return self.draft.add(filling.as_layer("fill"), tuple(inputs), shape, role="fill")
         known = shape, hashlib.sha1(tags.data, usedforsecurity=False).digest()
         if known not in self._assembled:
             self._assembled[known] = self._assemble(tags.astype(np.int64))
         return self._assembled[known]
 
+    def operand(self, tensor: Tensor, inputs: list[str]) -> Operand:
+        """Say how the host finds the tensor's values, and add the layers it needs to `inputs`."""
+        keys = self.sources(tensor) or [INPUT]
+        inputs += [key for key in keys if key not in inputs]
+        found = tuple(map(inputs.index, keys)), tuple(tensor.shape), tensor.dtype
+        if self.whole(tensor):
+            return Operand(*found)
+        tags, start = self.tags(tensor).flatten(), 0
+        is_constant, places = ~((tags >= _FIRST) & tags.isfinite()), tags.clone()
+        for key in keys:
+            first, size = self._first_tag(key), self.draft.size(key)
+            places[(tags >= first) & (tags < first + size)] += start - first
+            start += size
+        constants = tensor.flatten()[is_constant] * (tags[is_constant] != 0)
+        places[is_constant] = start + torch.arange(len(constants), dtype=places.dtype)
+        return Operand(*found, places.long(), constants)
+
+    def _first_tag(self, key: str) -> int:
+        return (1 if key == INPUT else int(key) + 1) << _BITS
+
     def _tags_of_layer(self, key: str) -> Tensor:
-        first = (1 if key == INPUT else int(key) + 1) << _BITS
+        first = self._first_tag(key)
         return torch.arange(first, first + self.draft.size(key), dtype=torch.float64)
 
     def _key(self, number: int) -> str:

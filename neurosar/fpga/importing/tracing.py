@@ -2,17 +2,21 @@
 
 from collections.abc import Container, Mapping
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from neurosar.fpga.graph import INPUT, Reshape
+from neurosar.fpga.importing.channels_last import with_channels_first
 from neurosar.fpga.importing.draft import Draft
+from neurosar.fpga.importing.host import TorchOperator
 from neurosar.fpga.importing.operations import ACTIVATIONS, Operations, as_map
 from neurosar.fpga.importing.origins import Origins
 from neurosar.support.tensors import from_torch
-from neurosar.tracing.tracer import TorchCall, Tracer, Unsupported
+from neurosar.tracing.tracer import TorchCall, Tracer, Unsupported, tensors_in
 
 _SOFTMAXES = ("softmax", "log_softmax")
 
@@ -20,7 +24,11 @@ _SOFTMAXES = ("softmax", "log_softmax")
 class CnnTracer(Tracer):
     """Adds the layers of each operator to `draft`."""
 
-    usual_names = Tracer.usual_names | {"addmm": "linear", "mm": "linear", "bmm": "matmul"}
+    usual_names = Tracer.usual_names | {
+        **dict.fromkeys(("addmm", "mm", "bmm"), "matmul"),
+        "scaled_dot_product_flash_attention_for_cpu": "attention",
+        "safe_softmax": "softmax",
+    }
     advice = "docs/fpga.md lists what the emulator runs."
 
     def __init__(self, image: Tensor, unloaded: Mapping[int, str], kept: Container[str]) -> None:
@@ -30,8 +38,11 @@ class CnnTracer(Tracer):
         self.origins.write(image, INPUT)
         self.refusals: dict[str, str] = {}
         """The message for each layer that stands in for a refused operator, by its key."""
-        self.softmaxes: dict[str, str] = {}
-        """The function, for those of the refused layers that may end a network."""
+        self.softmaxes: dict[str, tuple[str, str]] = {}
+        """The function and the layer that it reads, for each host layer that may end a network."""
+        self.whole_numbers: set[str] = set()
+        """The host's layers that give indices or masks."""
+        self._lacking: list[tuple[TorchCall, Tensor]] = []
         self.kept = kept
         self.maps: dict[str, np.ndarray] = {}
         """torch's values of the `kept` layers, except those that only move values."""
@@ -41,12 +52,8 @@ class CnnTracer(Tracer):
         self.draft.label = self._label(name)
         if self._sizes_by_values(call):
             raise self.reads_values(name)
-        if name in _SOFTMAXES:
-            raise Unsupported("except as the last one")
-        if not result.is_floating_point():
+        if not result.is_floating_point() or (name == "to_copy" and result.element_size() < 4):
             return False
-        if name == "to_copy" and result.element_size() < 4:
-            raise Unsupported(f"where it rounds to {result.dtype}")
         if self.move(call, result):
             return True
         others = call.function._schema.arguments[len(call.args) :]
@@ -54,6 +61,7 @@ class CnnTracer(Tracer):
             *call.args,
             *(call.kwargs.get(each.name, each.default_value) for each in others if not each.is_out),
         ]
+        values, result = with_channels_first(origins, name, values, result)
         operations = Operations(origins, result)
         if name in ACTIVATIONS and not any(map(origins.follows, values[1:])):
             key = operations.activate(values[0], ACTIVATIONS[name](*values[1:]))
@@ -61,22 +69,50 @@ class CnnTracer(Tracer):
             key = getattr(operations, name)(*values)
         else:
             return False
-        origins.write(result, key)
-        if key in self.kept:
-            self.maps[key] = from_torch(result).copy()
+        self._write(operations.written, key)
         return True
 
     def defer(self, refusal: str, call: TorchCall, result: Tensor) -> None:
-        read = [each for each in call.operands if self.origins.follows(each)]
-        inputs, may_be_last = tuple(key for x in read for key in self.origins.sources(x)), False
-        if call.name in _SOFTMAXES:
-            with suppress(Unsupported):
-                inputs, may_be_last = (self.origins.read(read[0], as_map(result.shape)),), True
-        key = self.draft.add(Reshape(), inputs, (result.numel(), 1, 1))
+        if not (result.is_complex() or result.is_quantized):
+            self._lacking.append((call, result))
+            return
+        key = self.draft.add(Reshape(), (), (result.numel(), 1, 1))
         self.origins.write(result, key)
         self.refusals[key] = refusal
-        if may_be_last:
-            self.softmaxes[key] = call.name
+
+    def follow(self, call: TorchCall) -> Any:
+        """Run a call, and leave the results that the accelerator cannot give to the host."""
+        self._lacking = []
+        returned = super().follow(call)
+        results = list(map(id, tensors_in([returned])))
+        for given, result in self._lacking:
+            self._write(result, self._on_host(given, result, results.index(id(result))))
+        return returned
+
+    def _on_host(self, call: TorchCall, result: Tensor, place: int) -> str:
+        origins, inputs, shape = self.origins, list[str](), (result.numel(), 1, 1)
+        with suppress(Unsupported):
+            shape = as_map(result.shape)
+
+        def stand_in(x: Tensor) -> object:
+            return origins.operand(x, inputs) if origins.follows(x) else x.detach().clone()
+
+        args, kwargs = tree_map_only(Tensor, stand_in, (call.args, call.kwargs))
+        operator = TorchOperator(call.function, args, kwargs, place, call.in_place)
+        name = self.usual_names.get(call.name, call.name).removeprefix("native_")
+        self.draft.label = self._label(name)
+        scores = origins.read(call.args[0], shape) if call.name in _SOFTMAXES else None
+        key = self.draft.add(operator.as_layer(name), tuple(inputs), shape)
+        if scores:
+            self.softmaxes[key] = call.name, scores
+        if not result.is_floating_point():
+            self.whole_numbers.add(key)
+        return key
+
+    def _write(self, result: Tensor, key: str) -> None:
+        self.origins.write(result, key)
+        if key in self.kept:
+            self.maps[key] = from_torch(result).copy()
 
     def _sizes_by_values(self, call: TorchCall) -> bool:
         """Whether Python can learn a value from the result's length, as from that of x[x > 0]."""
@@ -86,7 +122,9 @@ class CnnTracer(Tracer):
 
     def _label(self, operation: str) -> str:
         path, module = self.modules[-1] if self.modules else ("", None)
-        has_own_weights = operation in ("convolution", "addmm", "mm") and hasattr(module, "weight")
+        has_own_weights = operation in ("convolution", "addmm", "mm", "bmm") and hasattr(
+            module, "weight"
+        )
         if path and (self.layer or has_own_weights):
             return path
         plain = operation.removeprefix("native_").removesuffix("_with_indices")
