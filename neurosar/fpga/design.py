@@ -36,9 +36,11 @@ class Words(Section):
 
     Attributes:
         activation: The width of the maps in DRAM, from 4 to 20.
-        weight: The width of kernels and of their transforms, from 4 to 20.
-        spectrum: The width of a bias, and of a real or an imaginary part inside a transform. It
-            must exceed `activation` and `weight`, and is at most 30.
+        weight: The width of kernels, from 4 to 20.
+        kernel: The width of the FFT engine's kernels, and the most for Winograd's transformed ones,
+            from `weight` to 20. By default it is `weight`.
+        spectrum: The width of a real or an imaginary part inside a transform. It must exceed
+            `activation` and `kernel`, and is at most 30.
         twiddle: The width of the FFT's constant factors, from 4 to 24.
         accumulator: The width of sums over input channels, from `spectrum` to 60.
 
@@ -52,6 +54,7 @@ class Words(Section):
 
     activation: Annotated[int, Field(ge=4, le=20)] = 16
     weight: Annotated[int, Field(ge=4, le=20)] = 16
+    kernel: Annotated[int, Field(ge=4, le=20)] | None = None
     spectrum: Annotated[int, Field(ge=6, le=30)] = 24
     twiddle: Annotated[int, Field(ge=4, le=24)] = 16
     accumulator: Annotated[int, Field(ge=8, le=60)] = 48
@@ -60,20 +63,38 @@ class Words(Section):
     def of(cls, bits: int) -> "Words":
         """Returns the usual widths for activations and weights of `bits`.
 
-        Transforms get 8 guard bits, and sums get 16 bits more than a product.
+        Transforms of narrow words get enough guard bits to lose nothing, as far as one hardware
+        multiplier of 24 x 16 bits holds them.
         """
+        kernel = max(bits, min(bits + 6, 16))
         return cls(
             activation=bits,
             weight=bits,
-            spectrum=bits + 8,
-            twiddle=max(bits, 10),
-            accumulator=2 * bits + 16,
+            kernel=kernel if kernel > bits else None,
+            spectrum=max(bits + 8, min(bits + 12, 24)),
+            twiddle=kernel,
+            accumulator=max(2 * bits + 16, min(2 * bits + 20, 48)),
         )
+
+    @property
+    def transformed(self) -> int:
+        """The width of transformed kernels."""
+        return self.kernel or self.weight
+
+    def winograd(self, tile: int) -> tuple[int, int]:
+        """Returns the widths of the inputs and the kernels that F(tile, 3) multiplies."""
+        inputs, kernels = {2: (3, 4), 4: (8, 6)}[tile]  # what the transforms add
+        inputs = min(self.activation + inputs, self.spectrum)
+        return inputs, min(self.weight + kernels, self.transformed)
 
     @model_validator(mode="after")
     def _widens(self) -> "Words":
-        if not max(self.activation, self.weight) < self.spectrum <= self.accumulator:
-            raise ValueError("spectrum must exceed activation and weight, and fit the accumulator")
+        if self.transformed < self.weight:
+            raise ValueError("kernel must be at least weight")
+        if not max(self.activation, self.transformed) < self.spectrum <= self.accumulator:
+            raise ValueError(
+                "spectrum must exceed activation and weight and kernel, and fit the accumulator"
+            )
         return self
 
 

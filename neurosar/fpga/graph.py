@@ -1,7 +1,7 @@
 """A CNN as plain data. Every value is a map [channels, rows, columns]; a vector is [n, 1, 1]."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
 
@@ -104,7 +104,7 @@ class Conv:
     padding: tuple[tuple[int, int], tuple[int, int]] = ((0, 0), (0, 0))
     dilation: tuple[int, int] = (1, 1)
     groups: int = 1
-    weight_scale: np.ndarray | None = None
+    weight_scale: np.ndarray | None = field(default=None, metadata={"added_later": True})
 
 
 @dataclass(frozen=True, eq=False)
