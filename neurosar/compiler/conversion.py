@@ -30,6 +30,7 @@ from neurosar.network.readout_choice import Asked, check_readout, needs_voltages
 from neurosar.network.validate import MAX_NODE_SIZE, check_steps
 from neurosar.passes.fold import fold
 from neurosar.passes.stock_forms import Stock, check_stock_target
+from neurosar.support.files import is_onnx
 from neurosar.support.overwriting import remembers_inputs
 from neurosar.targets import Hardware, load_target
 
@@ -81,8 +82,8 @@ def convert(
     and put on its cores. An ordinary ReLU CNN or MLP becomes a sigma-delta network.
 
     Args:
-        model: A torch module, a NIR graph, or the path of a checkpoint, .nir or .net file. A
-            spiking module's method stands in for its forward.
+        model: A torch module, a NIR graph, or the path of a checkpoint, .nir, .net or .onnx file.
+            A spiking module's method stands in for its forward.
         example: What the module's forward takes: a tensor, a tuple of its arguments, or a dict,
             which may be its keyword arguments. If it holds only 0 and 1, the input is spikes.
             Events, a data set or a loader in this place are taken as `data`.
@@ -231,10 +232,12 @@ def convert(
             return with_voltages(read(output), read) if is_open else read(output)
 
         saved = model if isinstance(model, str | Path) else checkpoint
-        described = None if saved is None else description_of(saved)
+        described = None if saved is None or is_onnx(model) else description_of(saved)
         is_described = isinstance(model, str | Path) or described
         given.reading = replace(reading, usual_step_time=described.step_time if described else None)
         try:
+            if is_onnx(model):
+                raise NoNeurons("ONNX has no spiking neurons.")
             with ONE_AT_A_TIME, as_in_release(getattr(model, "__self__", model), snntorch_version):
                 if example is None and not is_described:
                     trace = given.imported(imported_as, input_shape, input_kind, steps, hardware)

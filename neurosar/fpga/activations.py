@@ -28,4 +28,7 @@ FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "mish": lambda x: x * np.tanh(np.logaddexp(0, x)),
     "hard-sigmoid": _hard_sigmoid,
     "hard-swish": lambda x: x * _hard_sigmoid(x),
+    "round": lambda x, scale, zero, low, high: (
+        scale * np.rint(x / scale).clip(low - zero, high - zero)
+    ),
 }

@@ -20,8 +20,20 @@ Step = Callable[[CnnLayer, list[np.ndarray]], np.ndarray]
 
 
 def evaluate(cnn: Cnn, images: np.ndarray) -> np.ndarray:
-    """Returns the last layer's maps, computed in the images' floating-point type."""
-    return walk(cnn, images, lambda layer, inputs: activate(layer, operate(cnn, layer, inputs)))
+    """Returns the last layer's maps, computed in the images' floating-point type.
+
+    A network that is quantised already rounds onto its grids, as ONNX's Q and DQ do.
+    """
+
+    def step(layer: CnnLayer, inputs: list[np.ndarray]) -> np.ndarray:
+        made = _rounded(operate(cnn, layer, inputs), layer.inner_grid)
+        return _rounded(activate(layer, made), layer.grid)
+
+    return walk(cnn, _rounded(images, cnn.input_grid), step)
+
+
+def _rounded(x: np.ndarray, grid: graph.Grid | None) -> np.ndarray:
+    return x if grid is None else grid.steps(x).clip(*grid.ends).astype(x.dtype) * grid.scale
 
 
 def walk(cnn: Cnn, images: np.ndarray, step: Step) -> np.ndarray:

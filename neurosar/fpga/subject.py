@@ -27,6 +27,8 @@ class Subject:
     """Published weights come with the normalisation that they were trained with."""
     is_usually_normalised: bool = False
     """It is true for a library's model with a user's weights, whose scaling is unknown."""
+    takes_channels_last: bool = False
+    """It is true if the model's file has its channels last, as its data then may."""
     notes: tuple[str, ...] = ()
     module: Any = None
     """The torch module that `cnn` was read from."""

@@ -10,11 +10,20 @@ from pathlib import Path
 from neurosar.errors import BadFileError, NeurosarError
 
 
-def require_file(path: Path) -> None:
+def is_onnx(given: object) -> bool:
+    return isinstance(given, str | Path) and Path(given).suffix.lower() == ".onnx"
+
+
+def require_file(path: Path, may_be_onnx: bool = False) -> None:
     if not path.is_file():
         raise BadFileError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
     if path.stat().st_size == 0:
         raise BadFileError(f"{path} is empty.")
+    if is_onnx(path) and not may_be_onnx:
+        raise BadFileError(
+            f"{path} is an ONNX model, which does not belong here. Give it by itself to neurosar "
+            "fpga for an FPGA, or to neurosar convert for a spiking chip."
+        )
 
 
 def stamp(path: Path) -> tuple[int, int]:

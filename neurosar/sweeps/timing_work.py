@@ -14,6 +14,7 @@ from neurosar.fpga.convs.timing import Infer, running, timed
 from neurosar.fpga.importing.sources import import_model
 from neurosar.fpga.methods import TENSORRT, Method
 from neurosar.fpga.subject import ShapeRefused, Subject
+from neurosar.support.files import is_onnx
 from neurosar.sweeps.fpga_work import REFUSED, model_from
 from neurosar.sweeps.steps import Outcome
 from neurosar.sweeps.torch_threads import torch_threads
@@ -60,6 +61,8 @@ def time(
     shape: Any = shape_of(input_shape)
     with torch_threads(threads), seeded(0):
         source, options = model_from(shape, **model)
+        if is_onnx(source):
+            return Outcome(figures, ("Not timed: only a torch model's convolutions are replaced.",))
         try:
             data_shape = samples.shape_of(dataset, shape) if dataset else None
             subject = import_model(source, shape, data_shape=data_shape, **options)

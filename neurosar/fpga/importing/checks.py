@@ -17,6 +17,7 @@ from neurosar.errors import NeurosarError, UnsupportedError
 from neurosar.fpga.evaluate import activate, operate, walk
 from neurosar.fpga.graph import Cnn, CnnLayer
 from neurosar.fpga.importing.draft import Draft
+from neurosar.fpga.importing.grids import rounding_of
 
 TOLERANCE = 1e-3
 """A layer may differ from torch by this share of its map's largest value."""
@@ -57,6 +58,8 @@ def require_same_maps(cnn: Cnn, image: np.ndarray, maps: Mapping[str, np.ndarray
             return found
         expected = maps[layer.name].reshape(found.shape).astype(np.float32)
         gap, size = np.abs(found - expected).max(), np.abs(expected).max()
+        if grid := rounding_of(layer):  # a value near a tie may round either way
+            gap -= grid.scale
         if not (gap <= TOLERANCE * size or gap <= _ROUNDING * _largest_terms(cnn, layer, inputs)):
             raise UnsupportedError(
                 f"Layer '{layer.name}' as it was read differs from {cnn.name} by {gap:.2g} on a "

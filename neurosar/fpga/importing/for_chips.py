@@ -13,6 +13,7 @@ from neurosar.fpga.graph import image_shape
 from neurosar.fpga.importing.model import inferring, output_of, plain_model
 from neurosar.fpga.importing.sources import import_model
 from neurosar.fpga.subject import Subject
+from neurosar.support.files import is_onnx
 from neurosar.support.tensors import from_torch
 
 Sizes = tuple[int, ...]
@@ -29,6 +30,7 @@ def import_for_chip(
     if isinstance(model, nn.Module) and shape and len(shape) < 3:
         sample, model = shape, plain_model(model)
         model.register_forward_pre_hook(lambda _, given: given[0].reshape(len(given[0]), *sample))
+    if (isinstance(model, nn.Module) or is_onnx(model)) and shape and len(shape) < 3:
         asked = (shape[0], 1, *shape[1:], 1)[:3]
     try:
         subject = import_model(
@@ -45,6 +47,11 @@ def import_for_chip(
         raise UnsupportedError(
             f"{subject.cnn.name} returns several tensors, and a CNN for a chip must return one. "
             "Wrap it in a module that returns the one to convert."
+        )
+    if subject.cnn.grids:
+        raise UnsupportedError(
+            f"{subject.cnn.name} is quantised already, and a spiking chip has other words. Convert "
+            "the float model."
         )
     taken = shape if shape and len(shape) < 3 else subject.cnn.input_shape
     returned = outputs_of(subject, np.zeros((2, *taken), np.float32)).shape

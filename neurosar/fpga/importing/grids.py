@@ -50,7 +50,11 @@ class _Placing:
     def add(self, layer: CnnLayer) -> str:
         """Returns the name of the layer that gives this one's values."""
         grid, source = rounding_of(layer), self.layers[layer.inputs[0]]
-        if grid and _is_identity(layer) and (layer.name not in self.outputs or self._is_own(source)):
+        if (
+            grid
+            and _is_identity(layer)
+            and (layer.name not in self.outputs or self._is_own(source))
+        ):
             return self._rounded(source, grid, layer.name)
         if grid:
             layer = replace(layer, activation=None, grid=grid)
@@ -129,7 +133,9 @@ def _copies(layer: CnnLayer) -> bool:
 
 def _copy_of(source: CnnLayer, name: str) -> CnnLayer:
     channels = source.shape[0]
-    return CnnLayer(name, Affine(np.ones(channels), np.zeros(channels)), (source.name,), source.shape)
+    return CnnLayer(
+        name, Affine(np.ones(channels), np.zeros(channels)), (source.name,), source.shape
+    )
 
 
 def with_weight_scales(cnn: Cnn, given: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Cnn:

@@ -18,6 +18,7 @@ from neurosar.fpga.convs.replace import plain_copy
 from neurosar.fpga.graph import Cnn, Conv, Host, Reshape, image_shape
 from neurosar.fpga.importing import checks
 from neurosar.fpga.importing.fusing import Fuser
+from neurosar.fpga.importing.grids import with_grids
 from neurosar.fpga.importing.host_runs import merge_host_layers
 from neurosar.fpga.importing.operations import as_map
 from neurosar.fpga.importing.tracing import CnnTracer
@@ -95,7 +96,7 @@ def import_cnn(
         checks.require_same_maps(cnn, images[1:].numpy(), maps)
         run = partial(output_of, model, name)
         checks.require_independent_images(name, run, images, [output, signed])
-    return cnn
+    return with_grids(cnn)
 
 
 def _traced(

@@ -56,6 +56,7 @@ ACTIVATIONS: dict[str, Callable[..., Activation]] = {
     "clamp": _clamp,
     "clamp_min": _clamp,
     "clamp_max": lambda high: _clamp(None, high),
+    "fake_quantize_per_tensor_affine_cachemask": _plain("round"),
 }
 
 

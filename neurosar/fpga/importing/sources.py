@@ -20,13 +20,14 @@ from neurosar.models.catalogue import BASELINES
 from neurosar.models.checkpoint import load_checkpoint
 from neurosar.models.model_code import build_model
 from neurosar.models.trained import Description, built_in, description_of
+from neurosar.support.files import is_onnx
+from neurosar.support.installation import require_onnx
 
 _SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".tar")
 _NO_MODELS = {
     ".py": "Name the class in it too, as FILE.py:CLASS.",
-    **dict.fromkeys(
-        (".onnx", ".tflite", ".keras", ".nir"), "Give a torch module and its checkpoint."
-    ),
+    **dict.fromkeys((".tflite", ".keras", ".pb"), "Convert it to ONNX, as tf2onnx does."),
+    ".nir": "It holds a spiking network: use neurosar convert.",
     **dict.fromkeys(
         (".h5", ".hdf5", ".npz"), "Data go with --data, and a run with --design or neurosar report."
     ),
@@ -56,6 +57,16 @@ def import_model(
     """The input shape is the one asked for, or else the checkpoint's, the data's or the model's."""
     if isinstance(model, str | Path) and (advice := _NO_MODELS.get(Path(model).suffix.lower())):
         raise BadFileError(f"{model} is no model that can be emulated. {advice}")
+    if is_onnx(model):
+        if checkpoint is not None or checkpoint_key or arguments or pretrained:
+            raise NeurosarError(
+                f"{model} holds its own layers and weights. Leave out the checkpoint, its key, "
+                "the arguments and pretrained."
+            )
+        require_onnx()
+        from neurosar.fpga.importing.onnx_files.importing import import_onnx
+
+        return import_onnx(Path(model), input_shape, data_shape)
     if _is_checkpoint(model):
         if checkpoint is not None:
             raise NeurosarError(f"{model} is a file of weights. Name the model in its place.")

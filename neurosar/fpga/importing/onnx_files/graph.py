@@ -22,9 +22,7 @@ from neurosar.fpga.importing.onnx_files.operators import MOVES, OPERATORS
 from neurosar.fpga.importing.onnx_files.reading import inputs_of, opset_of
 
 _Q, _DQ = "QuantizeLinear", "DequantizeLinear"
-_WORDS = {
-    f"{sign}int{bits}": (bits, bool(sign)) for sign in ("", "u") for bits in (2, 4, 8, 16)
-}
+_WORDS = {f"{sign}int{bits}": (bits, bool(sign)) for sign in ("", "u") for bits in (2, 4, 8, 16)}
 _DYNAMIC = "DynamicQuantizeLinear", "ConvInteger", "MatMulInteger", "DynamicQuantizeMatMul"
 
 
@@ -136,7 +134,9 @@ class Graph:
         done = source if self.on_grid.get(source) == grid else self._rounded.get((source, grid))
         self._rounded.setdefault((source, grid), node.outputs[0])
         kind = "Identity" if done else _Q
-        self.nodes.append(replace(node, kind=kind, inputs=[done or source], attributes={"grid": grid}))
+        self.nodes.append(
+            replace(node, kind=kind, inputs=[done or source], attributes={"grid": grid})
+        )
 
     def _read_on_integers(self, given: NodeProto, node: Node) -> None:
         held = {self.integers.get(name) for name in node.sources}
@@ -153,7 +153,9 @@ class Graph:
         if node.kind in ("Clip", "Relu"):
             least = 0 if node.kind == "Relu" else grid.low + offset if low is None else int(low)
             most = grid.high + offset if high is None else int(high)
-            grid = replace(grid, low=max(grid.low, least - offset), high=min(grid.high, most - offset))
+            grid = replace(
+                grid, low=max(grid.low, least - offset), high=min(grid.high, most - offset)
+            )
             self._round(node, grid)
         elif node.kind == "Pad":
             filling = grid.scale * ((0 if high is None else int(high)) - offset - grid.zero)
@@ -169,7 +171,9 @@ class Graph:
     def _settings(self, node: NodeProto) -> tuple[float, int, np.dtype]:
         """Returns the scale, the zero point and the type of a Q or a DQ of a map."""
         names = list(filter(None, node.input[1:]))
-        if any(x in self._followed or len(np.unique(self.values[x].astype(float))) > 1 for x in names):
+        if any(
+            x in self._followed or len(np.unique(self.values[x].astype(float))) > 1 for x in names
+        ):
             raise UnsupportedError(
                 f"the node '{node.name}' gives one map several scales. Weights may have one for "
                 "each channel, and a map must have one."

@@ -57,7 +57,8 @@ def _as_qdq(node: NodeProto) -> Iterator[NodeProto]:
 
     def new(kind: str, inputs: list[str], name: str, **settings: object) -> NodeProto:
         domain = MICROSOFT if kind.endswith("Linear") else ""
-        return helper.make_node(kind, inputs, [name], node.name, None, domain, **settings)
+        label = node.name if name in (f"{made}:float", made) and not domain else ""
+        return helper.make_node(kind, inputs, [name], label, None, domain, **settings)
 
     axis = 0 if kind == "Conv" or settings.get("transB") else -1
     operands = [f"{made}:{n}" for n in range(len(triples))]

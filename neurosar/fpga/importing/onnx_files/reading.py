@@ -39,7 +39,7 @@ def blaming(path: Path) -> Iterator[None]:
 
 def read_model(path: Path) -> ModelProto:
     """Returns the model with its weights, one input, and its nodes in order."""
-    require_file(path)
+    require_file(path, may_be_onnx=True)
     with blaming(path):
         _require_size(path.stat().st_size)
         model = onnx.load(path, format="protobuf", load_external_data=False)

@@ -72,6 +72,10 @@ def free_batch(model: ModelProto, sizes: Sequence[int]) -> None:
         if at >= len(node.input) or node.input[at] not in constants:
             continue
         wanted = numpy_helper.to_array(constants[node.input[at]]).copy()
-        if wanted[:1].tolist() == [sizes[0]] and shapes.get(node.input[0], [])[:1] in ([], [0], [sizes[0]]):
+        if wanted[:1].tolist() == [sizes[0]] and shapes.get(node.input[0], [])[:1] in (
+            [],
+            [0],
+            [sizes[0]],
+        ):
             wanted[0], node.input[at] = 1, f"{node.output[0]}:sizes"
             graph.initializer.append(numpy_helper.from_array(wanted, node.input[at]))

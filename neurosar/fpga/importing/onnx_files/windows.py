@@ -31,7 +31,9 @@ def _margins(node: Node, totals: list[int]) -> Margins:
     return list(zip(pads[: len(totals)], pads[len(totals) :], strict=True))
 
 
-def _beyond(node: Node, inputs: torch.Size, outputs: tuple[int, ...], kernel: list[int]) -> list[int]:
+def _beyond(
+    node: Node, inputs: torch.Size, outputs: tuple[int, ...], kernel: list[int]
+) -> list[int]:
     """Returns how far the windows reach beyond the input along each axis, on both sides together."""
     return [
         max((made - 1) * stride + (taps - 1) * dilation + 1 - length, 0)
@@ -41,7 +43,9 @@ def _beyond(node: Node, inputs: torch.Size, outputs: tuple[int, ...], kernel: li
     ]
 
 
-def padded(x: Tensor, margins: Margins, mode: str = "constant", value: float | None = None) -> Tensor:
+def padded(
+    x: Tensor, margins: Margins, mode: str = "constant", value: float | None = None
+) -> Tensor:
     """Pads the last axes, or cuts them where a margin is negative."""
     sizes = [each for pair in reversed(margins) for each in pair]
     return F.pad(x, sizes, mode, value) if any(sizes) else x
@@ -83,7 +87,9 @@ def max_pool(node: Node, x: Tensor) -> Tensor:
     (stride, dilation), (margins, more) = _steps(node), _pooled_margins(node, x)
     needed = [(a, max(b + c, 0)) for (a, b), (_, c) in zip(margins, more, strict=True)]
     function = F.max_pool2d if x.dim() == 4 else F.max_pool1d
-    return function(padded(x, needed, value=-math.inf), node.get("kernel_shape"), stride, 0, dilation)
+    return function(
+        padded(x, needed, value=-math.inf), node.get("kernel_shape"), stride, 0, dilation
+    )
 
 
 def average_pool(node: Node, x: Tensor) -> Tensor:

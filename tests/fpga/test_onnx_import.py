@@ -1,0 +1,249 @@
+"""ONNX files of many kinds give what ONNX Runtime gives, or a clear error."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from torch import nn
+
+import neurosar
+from neurosar.errors import BadFileError, NeurosarError, UnsupportedError
+from neurosar.fpga.evaluate import evaluate
+from neurosar.fpga.graph import Conv
+from neurosar.fpga.importing.sources import import_model
+
+from onnx_graphs import Builder, answers, quantised_by_runtime
+
+IMAGES = np.random.default_rng(1).normal(size=(3, 4, 9, 8)).astype(np.float32)
+SHAPE = ["n", 4, 9, 8]
+
+
+def kinds(cnn):
+    return [
+        type(x.operation).__name__ + (f" {x.activation.function}" if x.activation else "")
+        for x in cnn.layers
+    ]
+
+
+def assert_same(cnn, images, expected, steps=0):
+    found = evaluate(cnn, images).reshape(expected.shape)
+    allowed = steps * cnn.layers[-1].grid.scale if steps else 0
+    np.testing.assert_allclose(found, expected, atol=allowed + 1e-4 * np.abs(expected).max())
+
+
+def layer_norm(b, x):
+    centred = b.Sub(x, b.ReduceMean(x, axes=[1]))
+    return b.Div(centred, b.Sqrt(b.Add(b.ReduceMean(b.Pow(centred, 2.0), axes=[1]), 1e-6)))
+
+
+def flattened_by_shape(b, x):
+    batch = b.Unsqueeze(b.Gather(b.Shape(x), 0), [0])
+    return b.Gemm(b.Reshape(x, b.Concat(batch, [-1], axis=0)), b.normal(288, 3), alpha=0.5)
+
+
+def resized(scale=2.0, **settings):
+    return lambda b, x: b.Resize(x, "", [1, 1, scale, scale], **settings)
+
+
+WINDOW = {"kernel_shape": [3, 2], "strides": [2, 2]}
+RULE = "coordinate_transformation_mode"
+NODES = {
+    "same": (13, lambda b, x: b.Conv(x, b.normal(4, 2, 3, 2), group=2, auto_pad="SAME_LOWER", **WINDOW), []),
+    "uneven": (7, lambda b, x: b.Conv(x, b.normal(2, 4, 2, 2), pads=[0, 3, 2, 1], dilations=[2, 1]), []),
+    "transposed": (13, lambda b, x: b.ConvTranspose(x, b.normal(4, 2, 3, 2), b.normal(2), pads=[1, 0, 0, 1], output_padding=[1, 0], **WINDOW), None),
+    "transposed same": (13, lambda b, x: b.ConvTranspose(x, b.normal(4, 1, 3, 3), group=2, strides=[2, 2], auto_pad="SAME_UPPER"), None),
+    "max pool": (13, lambda b, x: b.MaxPool(x, pads=[0, 1, 1, 0], ceil_mode=1, **WINDOW), ["Pool"]),
+    "mean pool": (13, lambda b, x: b.AveragePool(x, pads=[1, 1, 1, 1], ceil_mode=1, **WINDOW), ["Pool"]),
+    "mean pool same": (13, lambda b, x: b.AveragePool(x, kernel_shape=[2, 2], auto_pad="SAME_UPPER"), None),
+    "old clip": (9, lambda b, x: b.Clip(x, min=-0.5, max=1.0), "clamp"),
+    "gelu": (13, lambda b, x: b.Mul(b.Mul(x, b.Add(b.Erf(b.Div(x, 2**0.5)), 1.0)), 0.5), "gelu"),
+    "hard swish": (13, lambda b, x: b.Mul(x, b.Div(b.Min(b.Relu(b.Add(x, 3.0)), 6.0), 6.0)), "hard-swish"),
+    "prelu": (13, lambda b, x: b.PRelu(x, b.normal(4, 1, 1)), None),
+    "layer norm": (13, layer_norm, ["LayerNorm"]),
+    "shapes": (13, flattened_by_shape, ["Reshape", "Conv"]),
+    "upsample": (9, lambda b, x: b.Upsample(x, [1, 1, 2.0, 3.0]), ["Gather"]),
+    "nearest": (13, resized(1.5, nearest_mode="round_prefer_ceil"), None),
+    "bilinear": (13, resized(1.7, mode="linear"), ["Resize"]),
+    "corners": (13, resized(mode="linear", **{RULE: "align_corners"}), ["Resize"]),
+    "asymmetric": (13, resized(mode="linear", **{RULE: "asymmetric"}), ["Resize"]),
+    "slices": (13, lambda b, x: b.Concat(*b.Split(b.Slice(x, [-1], [-99], [3], [-2]), [1, 3], axis=1, outputs=2)[::-1], axis=1), ["Gather"]),
+    "reflect": (18, lambda b, x: b.Pad(x, [1, 2, 0, 1], "", [2, -1], mode="reflect"), ["Gather"]),
+    "depth": (13, lambda b, x: b.SpaceToDepth(b.Pad(b.DepthToSpace(x, blocksize=2), [0, 0, 0, 2] * 2), blocksize=2), None),
+    "host": (13, lambda b, x: b.InstanceNormalization(b.LRN(x, size=3), b.normal(4), b.normal(4)), None),
+    "old softmax": (11, lambda b, x: b.Mul(b.Softmax(x, axis=2), x), None),
+    "opset 6": (6, lambda b, x: b.Relu(x), "relu"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", NODES)
+def test_a_node_gives_what_the_runtime_gives(name, tmp_path):
+    opset, make, layers = NODES[name]
+    b = Builder(opset)
+    path = b.save(tmp_path / "m.onnx", SHAPE, make(b, b.Conv("x", b.normal(4, 4, 1, 1))))
+    cnn = import_model(path).cnn
+    assert_same(cnn, IMAGES, answers(path, IMAGES))
+    if isinstance(layers, str):
+        assert kinds(cnn) == [f"Conv {layers}"]
+    elif layers is not None:
+        assert kinds(cnn)[1:] == (layers or ["Conv"])
+
+
+def keras_like(path, kind=onnx.TensorProto.FLOAT):
+    """As tf2onnx writes a model when its optimiser leaves the transposes in."""
+    b = Builder()
+    x = b.Mul(b.Cast("x", to=onnx.TensorProto.FLOAT), 0.01)
+    for inputs in 3, 6:
+        x = b.Transpose(b.Pad(x, [0, 0, 0, 0, 0, 1, 1, 0]), perm=[0, 3, 1, 2])
+        x = b.Conv(x, b.normal(6, inputs, 3, 3), strides=[2, 2])
+        x = b.Relu(b.Add(b.Transpose(x, perm=[0, 2, 3, 1]), b.normal(6)))
+    x = b.Add(b.MatMul(b.Reshape(x, [-1, 36]), b.normal(36, 5)), b.normal(5))
+    return b.save(path, ["n", 12, 8, 3], b.Softmax(x), kind=kind)
+
+
+@pytest.mark.parametrize("kind", [onnx.TensorProto.FLOAT, onnx.TensorProto.UINT8])
+def test_channels_last_cost_no_layer_and_data_may_have_either_order(kind, tmp_path):
+    path = keras_like(tmp_path / "keras.onnx", kind)
+    images = np.random.default_rng(0).integers(0, 256, (4, 12, 8, 3), np.uint8)
+    images = images.astype(onnx.helper.tensor_dtype_to_np_dtype(kind))
+    for given in images, images.transpose(0, 3, 1, 2):
+        run = neurosar.fpga.emulate(path, given, method="direct", target="zynq7020")
+        scores = torch.tensor(run.float_output).softmax(1)
+        np.testing.assert_allclose(scores, answers(path, images), atol=1e-4)
+    assert [x.kind for x in run.layers.values()] == ["conv", "conv", "reshape", "linear"]
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(4, 6, 3, padding=1), nn.Conv2d(6, 6, 3, padding=1)
+        self.side, self.last = nn.Conv2d(6, 2, 1), nn.Linear(8, 5)
+
+    def forward(self, x):
+        x = self.first(x).relu()
+        x = nn.functional.max_pool2d(x + nn.functional.leaky_relu(self.second(x)), 2)
+        x = torch.cat([x, self.side(x).sigmoid()], 1)
+        x = x.view(x.size(0), 2, 4, -1).transpose(1, 2).reshape(x.shape)
+        return self.last(nn.functional.adaptive_avg_pool2d(x, 1).squeeze(3).squeeze(2))
+
+
+def exported(path, batch=3, dtype=torch.float32, **options):
+    torch.manual_seed(0)
+    image = torch.tensor(IMAGES[:batch], dtype=dtype)
+    torch.onnx.export(Block().to(dtype), (image,), path, input_names=["x"], dynamo=False, **options)
+    return path
+
+
+OPEN = {"dynamic_axes": {"x": {0: "n", 2: "rows", 3: "columns"}}}
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+@pytest.mark.parametrize("options", [{"opset_version": 9}, OPEN, {"dtype": torch.float16}])
+def test_torchs_files_with_a_fixed_batch_open_sizes_or_float16(options, tmp_path):
+    cnn = import_model(exported(tmp_path / "m.onnx", **options), data_shape=(4, 9, 8)).cnn
+    torch.manual_seed(0)
+    model = Block().to(options.get("dtype", torch.float32)).float()
+    assert_same(cnn, IMAGES, model(torch.tensor(IMAGES)).detach().numpy())
+    assert cnn.layers[0].name == "first"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"per_channel": True},
+        {"quant_format": "QOperator", "activation_type": "QUInt8", "per_channel": True},
+        {"quant_format": "QOperator", "activation_type": "QUInt8", "weight_type": "QUInt8"},
+        {"extra_options": {"ActivationSymmetric": True, "AddQDQPairToWeight": True}},
+    ],
+)
+def test_a_quantised_file_keeps_its_integers(options, tmp_path):
+    from onnxruntime.quantization import QuantFormat, QuantType
+
+    names = QuantFormat.__members__ | QuantType.__members__
+    options = {key: names[x] if isinstance(x, str) else x for key, x in options.items()}
+    source = exported(tmp_path / "float.onnx", opset_version=13)
+    path = quantised_by_runtime(source, tmp_path / "m.onnx", IMAGES, **options)
+    cnn = import_model(path).cnn
+    assert_same(cnn, IMAGES, answers(path, IMAGES), steps=1)
+    assert cnn.grids.keys() == cnn.shapes.keys()
+    stored = [onnx.numpy_helper.to_array(x) for x in onnx.load(path).graph.initializer]
+    scales = [x.operation.weight_scale for x in cnn.layers if isinstance(x.operation, Conv)]
+    assert len(scales) == 4
+    for scale in [*scales, *(grid.scale for grid in cnn.grids.values())]:
+        assert any(set(np.ravel(scale)) == set(each.ravel()) for each in stored)
+    run = neurosar.fpga.emulate(path, IMAGES, method="direct", target="zynq7020")
+    assert run.design.words.activation == 8
+    np.testing.assert_allclose(run.output, answers(path, IMAGES), atol=1.01 * cnn.layers[-1].grid.scale)
+
+
+def test_narrow_words_by_a_clip_and_a_batch_norm_after_quantised_weights(tmp_path):
+    """As Brevitas and quantisation-aware training write them."""
+    b, whole = Builder(), np.random.default_rng(0).integers(-7, 8, (2, 4, 3, 3), np.int8)
+    words = b.Clip(b.QuantizeLinear("x", 0.25, np.int8(0)), np.int8(-8), np.int8(7))
+    weight = b.DequantizeLinear(whole, [0.5, 0.125], axis=0)
+    x = b.Conv(b.DequantizeLinear(words, 0.25, np.int8(0)), weight)
+    x = b.BatchNormalization(x, [0.3, -2.0], b.normal(2), b.normal(2), [1.0, 2.0])
+    path = b.save(tmp_path / "m.onnx", SHAPE, b.rounded(b.Relu(x), 0.1))
+    cnn = import_model(path).cnn
+    assert_same(cnn, IMAGES, answers(path, IMAGES), steps=1)
+    assert (kinds(cnn), cnn.input_grid.bits) == (["Conv relu"], 4)
+    conv = cnn.layers[0].operation
+    kept = conv.weight / conv.weight_scale[:, None, None, None]
+    np.testing.assert_allclose(np.abs(kept), np.abs(whole), atol=1e-4)
+
+
+def small(path, make=lambda b, x: x, shape=SHAPE, **options):
+    b = Builder()
+    return b.save(path, shape, make(b, b.Conv("x", b.normal(4, 4, 3, 3))), **options)
+
+
+def test_external_data_are_read_only_from_beside_the_file(tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    path = small(folder / "m.onnx", save_as_external_data=True, location="w", size_threshold=0)
+    assert_same(import_model(path).cnn, IMAGES, answers(path, IMAGES))
+    (folder / "w").rename(tmp_path / "w")
+    with pytest.raises(BadFileError, match="'w', which is not beside it"):
+        import_model(path)
+    (folder / "w").symlink_to(tmp_path / "w")
+    model = onnx.load(path, load_external_data=False)
+    for location in "w", "../w", str(tmp_path / "w"):
+        model.graph.initializer[0].external_data[0].value = location
+        path.write_bytes(model.SerializeToString())
+        with pytest.raises(BadFileError, match="outside its folder"):
+            import_model(path)
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "text"),
+    [
+        (lambda b, x: b.NonZero(x), UnsupportedError, "not supported: NonZero.*'NonZero1'"),
+        (lambda b, x: b.DynamicQuantizeLinear(x, outputs=3)[0], UnsupportedError, "dynamically"),
+        (lambda b, x: b.Tile(x, [1, 9999, 9999, 9]), UnsupportedError, "the limit is"),
+        (lambda b, x: b.Add(x, "nothing"), BadFileError, "not valid ONNX"),
+        (lambda b, x: b.Add(x, "Add1:0"), BadFileError, "cycle"),
+        (lambda b, x: b.rounded(x, [0.1, 0.2] * 2, np.zeros(4, np.int8)), UnsupportedError, "several scales"),
+        (resized(mode="linear", **{RULE: "tf_half_pixel_for_nn"}), UnsupportedError, "'Resize1'"),
+    ],
+)  # fmt: skip
+def test_refusals_name_their_cause(make, error, text, tmp_path):
+    with pytest.raises(error, match=text):
+        import_model(small(tmp_path / "m.onnx", make))
+
+
+def test_shapes_and_damage(tmp_path):
+    path = small(tmp_path / "m.onnx", shape=["n", 4, "rows", "columns"])
+    for shape, text in (None, r"\[4, any, any\]. Give"), ((3, 9, 9), "not of"), ((4, 1, 1), "run"):
+        with pytest.raises(NeurosarError, match=text):
+            import_model(path, shape)
+    for content in path.read_bytes()[:300], b"version https://git-lfs":
+        path.write_bytes(content)
+        with pytest.raises(BadFileError, match="truncated, damaged or not valid ONNX"):
+            import_model(path)
+
+
+def test_other_readers_name_the_command_and_a_chip_takes_a_float_file(tmp_path):
+    path = small(tmp_path / "m.onnx", lambda b, x: b.Gemm(b.Flatten(b.Relu(x)), b.normal(168, 3)))
+    with pytest.raises(BadFileError, match="is an ONNX model.*neurosar fpga"):
+        neurosar.load(path)
+    network = neurosar.convert(path, target="float")
+    run = neurosar.simulate(network, IMAGES)
+    np.testing.assert_allclose(run.result, answers(path, IMAGES), atol=1e-3)
