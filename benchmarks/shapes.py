@@ -1,18 +1,21 @@
-"""Other kinds of network beside snnTorch, with random weights and 10% of all neurons firing.
+"""Other kinds of network beside snnTorch, with random weights.
 
-Usage: python benchmarks/shapes.py [PART OF A NAME]
+    python benchmarks/shapes.py [PART OF A NAME] [--seed N [--draws 2]]
+
+In the fixed networks, a tenth of all neurons fire. With a seed, the shapes, neurons and firing
+rates of each kind are drawn at random, and the table has the worst draw of each kind.
 """
 
-import sys
+import argparse
 from functools import partial
 
 import torch
+from drawn_shapes import KINDS, Case, described, drawn
 from peers import convolutional, dense, recurrent, set_firing_rates, vgg9
 from timing import best_seconds, header, peer_seconds, row
 
 import neurosar
 
-RATE = 0.1
 # name: (model, input shape, steps, samples)
 NETWORKS = {
     "dense 784-1000-10": (lambda _: dense(784, 1000, 10), (784,), 25, 1024),
@@ -38,33 +41,69 @@ NETWORKS = {
 }
 
 
-def draw(name, steps, samples, shape):
-    """The input that the name asks for, and the types that it is given in."""
-    if "real still" in name:
-        return torch.rand(samples, *shape).expand(steps, samples, *shape), [torch.float32]
-    if "real" in name:
-        return torch.randn(steps, samples, *shape), [torch.float32]
-    # The same float32 tensor, and spikes as data files and neurosar.poisson hold them.
-    return (torch.rand(steps, samples, *shape) < RATE).float(), [torch.float32, torch.uint8]
+def fixed(name):
+    make, shape, steps, samples = NETWORKS[name]
+    torch.manual_seed(0)
+    given = name[name.index("real") :] if "real" in name else "spikes"
+    return Case(make(shape), shape, steps, samples, given)
 
 
-def main():
+def prepared(case):
+    """Set the model's thresholds, and give its float32 input and its network."""
+    size = case.steps, case.samples, *case.shape
+    if case.given == "spikes":
+        inputs = (torch.rand(size) < case.rate).float()
+    else:
+        inputs = torch.rand(size[1:]).expand(size) if "still" in case.given else torch.randn(size)
+    set_firing_rates(case.model, inputs[:50, :4], case.rate)
+    return inputs, neurosar.convert(case.model, inputs[:, :4])
+
+
+def batch_sizes(case):
+    return [case.samples // 16, case.samples // 4, case.samples]
+
+
+def time_fixed(part):
     header(
         "network", "steps", "batch", "snnTorch, ms a sample", "neurosar", "speed-up", "from uint8"
     )
-    for name, (make, shape, steps, samples) in NETWORKS.items():
-        if sys.argv[1:] and sys.argv[1] not in name:
-            continue
-        torch.manual_seed(0)
-        model, (inputs, kinds) = make(shape), draw(name, steps, samples, shape)
-        set_firing_rates(model, inputs[:50, :4], RATE)
-        network = neurosar.convert(model, inputs[:, :4])
-        for batch, sizes in ((1, [1]), (samples, [samples // 16, samples // 4, samples])):
-            theirs, _ = peer_seconds(model, inputs, sizes)
+    for name in (name for name in NETWORKS if part in name):
+        inputs, network = prepared(case := fixed(name))
+        # The same float32 tensor, and spikes as data files and neurosar.poisson hold them.
+        kinds = [torch.float32] + [torch.uint8] * (case.given == "spikes")
+        for batch, sizes in ((1, [1]), (case.samples, batch_sizes(case))):
+            theirs, _ = peer_seconds(case.model, inputs, sizes)
             given = [inputs[:, :batch].to(kind).contiguous() for kind in kinds]
             ours = [best_seconds(partial(neurosar.simulate, network, x)) / batch for x in given]
             gains = [f"{theirs / seconds:.1f}" for seconds in ours] + ["-"] * (2 - len(ours))
-            row(name, steps, batch, f"{theirs * 1e3:.3g}", f"{ours[0] * 1e3:.3g}", *gains)
+            row(name, case.steps, batch, f"{theirs * 1e3:.3g}", f"{ours[0] * 1e3:.3g}", *gains)
+
+
+def time_drawn(part, seeds):
+    header("kind", "its worst draw", "steps", "snnTorch, ms a sample", "neurosar", "speed-up")
+    for kind in (kind for kind in KINDS if part in kind):
+        found = []
+        for seed in seeds:
+            inputs, network = prepared(case := drawn(kind, seed))
+            theirs, _ = peer_seconds(case.model, inputs, batch_sizes(case))
+            work = partial(neurosar.simulate, network, inputs.contiguous(), batch_first=False)
+            ours = best_seconds(work, 0.4) / case.samples
+            found.append((theirs / ours, described(case), case.steps, theirs, ours))
+        gain, *cells, theirs, ours = min(found)
+        row(kind, *cells, f"{theirs * 1e3:.3g}", f"{ours * 1e3:.3g}", f"{gain:.1f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", default="")
+    parser.add_argument("--seed", type=int)
+    parser.add_argument("--draws", type=int, default=2, help="how many networks of each kind")
+    arguments = parser.parse_args()
+    if arguments.seed is None:
+        time_fixed(arguments.part)
+    else:
+        first = arguments.seed * arguments.draws
+        time_drawn(arguments.part, range(first, first + arguments.draws))
 
 
 if __name__ == "__main__":
