@@ -1,6 +1,7 @@
 """How the input of a set of synapses is cut into cells and codes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -110,6 +111,16 @@ def _layouts(node: Synapses, addresses: np.ndarray, lanes: Lanes) -> list[Cells]
     return layouts
 
 
+def column_cells(node: Synapses, addresses: np.ndarray, lanes: Lanes) -> tuple[Cells, int]:
+    """Cells of one column each, and how many of them lie between neighbouring units."""
+    cells = _layouts(node, addresses, lanes)[0]
+    if not isinstance(node, Conv):
+        return cells, 1
+    taps, step = cells.columns[0, cells.tap_column] + node.padding[1], lanes.pack * node.stride[1]
+    columns = np.arange((lanes.columns - 1) * step + taps.max() + 1)[:, None] - node.padding[1]
+    return replace(cells, columns=columns, tap_cell=taps, tap_column=0 * taps), step
+
+
 @dataclass(frozen=True)
 class Choice:
     cells: Cells
@@ -117,7 +128,8 @@ class Choice:
     """The number of inputs in a code."""
     streamed: bool
     """Whether the tables are too large for the cache, and are fetched ahead instead."""
-    cycles: float
+    cycles: Callable[[float], float]
+    """Its time for one unit and slot, given the share of inputs that spike."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +140,11 @@ class Workload:
     bundle: int
     stepwise: bool
     """Whether every tile needs all of the layer's tables, as in a recurrent loop."""
+
+
+def cycles_per_line(in_use: float) -> float:
+    """The time to add a cache line from among so many bytes."""
+    return float(np.interp(math.log2(in_use), _TABLE_BYTES, _CYCLES_PER_LINE))
 
 
 def choose_bundle(lanes: Lanes) -> int:
@@ -149,27 +166,32 @@ def choose_cells(
         lines = cells.span * workload.bundle * workload.row_bytes / 64
         table_lines = codes * lines * ((1 << bits) - 1)
         if bits > 1 and table_lines * 64 * blocks > MAX_TABLE_BYTES:
-            return Choice(cells, bits, False, math.inf)
-        events, loops = codes * (1 - (1 - _ACTIVITY) ** bits), math.ceil(codes / 64)
-        if cells.is_pair(bits):
-            events, loops = 1, 0
+            return Choice(cells, bits, False, lambda _: math.inf)
         in_use = table_lines * 64 * (blocks if workload.stepwise else 1)
-        per_line = float(np.interp(math.log2(in_use), _TABLE_BYTES, _CYCLES_PER_LINE))
+        per_line = cycles_per_line(in_use)
         # Neighbouring pixels use the same rows again; a layer of one unit has no such luck.
         miss = float(np.interp(math.log2(in_use), _MISS_BYTES, _CYCLES_PER_MISS)) * (
             lanes.units == 1
         )
-        reading = events * (lines * per_line + miss)
-        reading += min(events * lines, table_lines / uses) * _CYCLES_PER_COLD_LINE
-        # With one unit, a chunk's slots go through one segment after another.
-        streaming = events * lines + table_lines / (CHUNK * TILE) * _CYCLES_PER_FETCHED_LINE
-        streamed = lanes.units == 1 and not workload.stepwise and streaming < reading
-        walking = events * _CYCLES_PER_EVENT + loops * _CYCLES_PER_CELL
-        work = math.ceil(cells.span / MAX_SPAN) * walking + (cells.span > 1) * lines
-        work += streaming if streamed else reading
         encoding = cells.inputs / bits * (1.5 if bits == 8 else 3.5) / TILE
-        return Choice(cells, bits, streamed, (blocks * work + encoding) * len(cells.columns))
+
+        def cycles(busy: float, streamed: bool) -> float:
+            events, loops = codes * (1 - (1 - busy) ** bits), math.ceil(codes / 64)
+            if cells.is_pair(bits):
+                events, loops = 1, 0
+            walking = events * _CYCLES_PER_EVENT + loops * _CYCLES_PER_CELL
+            work = math.ceil(cells.span / MAX_SPAN) * walking + (cells.span > 1) * lines
+            if streamed:  # with one unit, a chunk's slots go through one segment after another
+                work += events * lines + table_lines / (CHUNK * TILE) * _CYCLES_PER_FETCHED_LINE
+            else:
+                work += events * (lines * per_line + miss)
+                work += min(events * lines, table_lines / uses) * _CYCLES_PER_COLD_LINE
+            return (blocks * work + encoding) * len(cells.columns) / lanes.columns
+
+        may_stream = lanes.units == 1 and not workload.stepwise
+        streamed = may_stream and cycles(_ACTIVITY, True) < cycles(_ACTIVITY, False)
+        return Choice(cells, bits, streamed, lambda busy: cycles(busy, streamed))
 
     layouts, widths = _layouts(node, addresses, lanes), range(most_bits, 0, -1)
     choices = (estimated(cells, bits) for cells in layouts for bits in widths)
-    return min(choices, key=lambda choice: choice.cycles)
+    return min(choices, key=lambda choice: choice.cycles(_ACTIVITY))

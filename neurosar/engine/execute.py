@@ -230,7 +230,7 @@ def _prepare(plan: Plan, batch: Batch, name: str) -> Stage | None:
     if name in plan.gates:
         return plan.gates[name].prepare(batch)
     if name in plan.populations:
-        population, recorded = plan.populations[name], name in batch.recorded
+        population, recorded = plan.populations[name].suited_to(batch), name in batch.recorded
         sources, is_sum = population.extra_sources, not isinstance(node, Neurons)
         extra: list[Values] | list[Reader] = (
             [reader(plan, batch, source) for source in sources]

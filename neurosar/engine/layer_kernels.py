@@ -22,7 +22,7 @@ from neurosar.engine.simd import (
     zeros,
 )
 from neurosar.engine.slots import TILE
-from neurosar.engine.walks import Lookups, gather
+from neurosar.engine.walks import Lookups, gather, gather_taps
 from neurosar.support.jit import inlined, kernel
 
 COPY = 32
@@ -171,19 +171,21 @@ def advance(
     None for LIF, whose kernel is then compiled apart and stays small.
     """
     align_stack()
-    has_lists = len(lookups.lists.runs) > 0
+    has_lists = not is_real(scratch.sums) and len(lookups.lists.runs) > 0
     for group in range(0, len(tiles), len(scratch.codes)):
         together = min(len(scratch.codes), len(tiles) - group)
         for place in range(together):
-            _encode(trains, tiles[group + place], lookups, scratch, 0 if has_lists else place)
-            if has_lists:
-                list_spikes(lookups.lists, scratch, place)
+            _encode(trains, tiles[group + place], lookups, scratch, place)
+        if has_lists:
+            list_spikes(scratch, together, state.used)
         busy = 0.0 if has_lists else _busy_share(scratch, together)
         for bundle in range(len(lookups.bundle_segments) - 1):
             for first in range(0, together * neurons.units, CHUNK):
                 units = min(CHUNK, together * neurons.units - first)
                 if has_lists:
-                    gather_listed(lookups.lists, scratch, bundle, first, units)
+                    gather_listed(lookups.lists, neurons, scratch, bundle, first, units, state.used)
+                elif not is_real(scratch.sums) and lookups.taps:
+                    gather_taps(lookups, neurons, scratch, bundle, first, units)
                 else:
                     gather(lookups, neurons, scratch, bundle, first, units, busy, state.used)
                 for part in range(

@@ -1,107 +1,178 @@
-"""Wide dense integer layers, which add one row of bytes for each spike instead of using tables.
+"""Integer layers that add one row of bytes for each spike instead of using tables.
 
-Such layers wait for the cache, and bytes are half the traffic of 16-bit sums.
+Wide layers wait for the cache. Bytes are half the traffic of 16-bit sums, and there are no more of
+them than weights. The inputs are lined up so that a unit's window is one stretch of them. Where
+most of them spike, the silent ones are listed instead, and taken from the sum of all.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from neurosar.engine.lanes import aligned_zeros, round_up
+from neurosar.engine.neuron_kernels import NeuronLanes
 from neurosar.engine.scratch import BLOCK_SUMS, Scratch, deliver
-from neurosar.engine.simd import LANES, WORD, convert, load, ones, peek, store, zeros
+from neurosar.engine.simd import (
+    LANES,
+    PACKED,
+    WORD,
+    Vec,
+    convert,
+    joined,
+    load,
+    ones,
+    peek,
+    set_places,
+    store,
+    zeros,
+)
 from neurosar.engine.slots import TILE
-from neurosar.network.nodes import Dense, Synapses
 from neurosar.support.jit import inlined
 
-WIDE = 4
-"""The number of blocks in a bundle."""
-RUN_WORDS = 16
-"""The most words of input whose spikes go into one list."""
-_SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.int16)
-"""For each byte, the places of its set bits come first."""
+HALF = LANES // 2
+RUN = ("start", "inputs", "unit_step", "row_step", "first_row", "factor")
+"""A run is a part of the first unit's window, and how far it moves for the other units. It starts
+at `first_row` of the weights, which are to be multiplied by `factor`."""
+_SUMMED = 256
+"""So many bytes can be summed in 16 bits."""
 
 
 class Lists(NamedTuple):
     runs: np.ndarray
-    """Each run is (first word, words, left shift of the weights). A layer with tables has none."""
+    """A layer with tables has none."""
     weights: np.ndarray
-    """int16 [bundles, inputs, WIDE / 2, LANES]: a weight of one block plus 128 in the low byte,
-    and one of the next block in the high byte."""
+    """int16 [bundles, rows, blocks of a bundle, HALF]: the weight of a lane in a block's first half
+    plus 128 in the low byte, and that of a lane in its second half in the high byte."""
+    totals: np.ndarray
+    """int32 [runs, lanes of all bundles]: the sums if all inputs spike."""
 
 
-NO_LISTS = Lists(np.zeros((0, 3), np.int64), np.zeros((0, 0, 0, 0), np.int16))
-
-
-def build_lists(synapses: Sequence[tuple[Synapses, np.ndarray]]) -> tuple[Lists, np.ndarray] | None:
-    """The lists and the address of each of their inputs, if the weights can be bytes."""
-    runs: list[tuple[int, int, int]] = []
-    rows: list[np.ndarray] = []
-    lined_up = []
-    for node, addresses in synapses:
-        if not isinstance(node, Dense) or node.weight.dtype.kind == "f":
-            return None
-        shift = max(0, int(np.abs(node.weight).max()).bit_length() - 7)
-        if (node.weight & (1 << shift) - 1).any():
-            return None
-        order, spare = np.argsort(addresses.ravel()), -addresses.size % WORD
-        first, words = sum(map(len, rows)) // WORD, (addresses.size + spare) // WORD
-        runs += [
-            (first + at, min(RUN_WORDS, words - at), shift) for at in range(0, words, RUN_WORDS)
-        ]
-        lined_up.append(np.pad(addresses.ravel()[order], (0, spare)))
-        margins = (0, spare), (0, round_up(node.size, WIDE * LANES) - node.size)
-        rows.append(np.pad((node.weight >> shift).astype(np.int16).T[order], margins))
-    pairs = (
-        np.concatenate(rows).reshape(sum(map(len, rows)), -1, WIDE // 2, 2, LANES).swapaxes(0, 1)
-    )
-    weights = aligned_zeros((*pairs.shape[:3], LANES), np.int16)
-    weights[...] = pairs[..., 0, :] + 128 | pairs[..., 1, :] << 8
-    return Lists(np.array(runs, np.int64), weights), np.concatenate(lined_up)
+NO_LISTS = Lists(
+    np.zeros((0, len(RUN)), np.int64), np.zeros((0, 0, 0, 0), np.int16), np.zeros((0, 0), np.int32)
+)
 
 
 @inlined
-def list_spikes(lists: Lists, scratch: Scratch, place: int) -> None:
-    """List the spikes of the tile that is encoded in place 0, after those of `place` others."""
-    runs = len(lists.runs)
-    listed = peek(scratch.list_starts, place * TILE * runs)
-    for bit in range(TILE):
-        for rank in range(runs):
-            first = bit * scratch.words.shape[2] + peek(lists.runs, 3 * rank)
-            numbers = zeros(np.int16, 8)
-            for word in range(first, first + peek(lists.runs, 3 * rank + 1)):
-                spikes = peek(scratch.words, word)
-                for byte in range(8):
-                    # Eight are written, needed or not, so that there is no branch to mispredict.
-                    bits = spikes >> 8 * byte & 255
-                    store(scratch.listed, listed, load(_SET_BITS, 8 * bits, 8) + numbers)
-                    listed, numbers = listed + ones(bits), numbers + 8
-            scratch.list_starts[np.uint64((place * TILE + bit) * runs + rank + 1)] = listed
+def list_spikes(scratch: Scratch, tiles: int, slots: int) -> None:
+    """List the spikes in the first so many slots of the encoded tiles, by their place's 16 bits."""
+    words, stride, listed = len(scratch.lined_up) // WORD - 1, scratch.words.shape[2], 0
+    for slot in range(tiles * TILE):
+        if slot % TILE >= slots:
+            continue
+        first, spikes = slot * stride, 0
+        for word in range(first, first + words):
+            spikes += ones(peek(scratch.words, word))
+        flip, places = -np.int64(2 * spikes > words * WORD), zeros(np.uint16, PACKED)
+        for word in range(words):
+            at = np.uint64(slot // TILE), np.uint64(slot % TILE), np.uint64(word)
+            bits = scratch.words[at] = scratch.words[at] ^ flip
+            scratch.list_starts[np.uint64(first + word)] = listed
+            for part in range(0, WORD, PACKED):
+                # All are written, needed or not, so that there is no branch to mispredict.
+                some = bits >> part & (1 << PACKED) - 1
+                store(scratch.listed, listed, set_places(some) + places)
+                listed, places = listed + ones(some), places + PACKED
+        scratch.list_starts[np.uint64(first + words)] = listed
+        scratch.list_starts[np.uint64(first + stride - 1)] = flip
 
 
 @inlined
-def gather_listed(lists: Lists, scratch: Scratch, bundle: int, first: int, count: int) -> None:
-    """Sum the input of a bundle of blocks for `count` of the listed tiles, from `first` on."""
-    weights, runs = lists.weights, len(lists.runs)
-    for rank in range(runs):
-        word, shift = lists.runs[rank, 0], lists.runs[rank, 2]
-        start = (bundle * weights.shape[1] + word * WORD) * (2 * LANES)
-        for slot in range(count * TILE):
-            which = (first * TILE + slot) * runs + rank
-            begin, end = peek(scratch.list_starts, which), peek(scratch.list_starts, which + 1)
-            for part in range(begin, max(end, begin + 1), 256):  # what 16 bits can sum
-                a = b = c = d = zeros(np.int16, LANES)
-                stop = min(end, part + 256)
-                # Adding whole pairs, and their high bytes apart, saves widening each byte.
-                for i in range(part, stop):
-                    row = start + np.int64(peek(scratch.listed, i)) * (2 * LANES)
-                    ab, cd = load(weights, row, LANES), load(weights, row + LANES, LANES)
-                    a, b, c, d = a + ab, b + (ab >> 8), c + cd, d + (cd >> 8)
-                offsets = 128 * (stop - part)
-                a, c = a - (b << 8) - offsets, c - (d << 8) - offsets
-                at, later = slot * LANES, rank + part - begin
-                deliver(convert(a, np.int32) << shift, scratch, at, later)
-                deliver(convert(b, np.int32) << shift, scratch, at + BLOCK_SUMS, later)
-                deliver(convert(c, np.int32) << shift, scratch, at + 2 * BLOCK_SUMS, later)
-                deliver(convert(d, np.int32) << shift, scratch, at + 3 * BLOCK_SUMS, later)
+def _listed_before(scratch: Scratch, slot: int, place: int) -> int:
+    word = slot * scratch.words.shape[2] + (place >> 6)
+    earlier = peek(scratch.words, word) & (1 << (place & WORD - 1)) - 1
+    return peek(scratch.list_starts, word) + ones(earlier)
+
+
+@inlined
+def _added(pairs: Vec, highs: Vec, weights: np.ndarray, at: int) -> tuple[Vec, Vec]:
+    # Adding whole pairs, and their high bytes apart, saves widening each byte.
+    row = load(weights, at, HALF)
+    return pairs + row, highs + (row >> 8)
+
+
+@inlined
+def _block(pairs: Vec, highs: Vec, rows: int, factor: int) -> Vec:
+    return convert(joined(pairs - (highs << 8) - 128 * rows, highs), np.int32) * factor
+
+
+@inlined
+def _add_run(
+    lists: Lists,
+    scratch: Scratch,
+    bundle: int,
+    run: int,
+    slot: int,
+    start: int,
+    at: int,
+    parts: int,
+) -> None:
+    """Add one slot's spikes from `start` on to the `parts` blocks of a bundle."""
+    weights, fields = lists.weights, run * len(RUN)
+    begin = _listed_before(scratch, slot, start)
+    end = _listed_before(scratch, slot, start + peek(lists.runs, fields + 1))
+    first = (bundle * weights.shape[1] + peek(lists.runs, fields + 4)) * (parts * HALF)
+    flip = peek(scratch.list_starts, (slot + 1) * scratch.words.shape[2] - 1)
+    factor, rank = peek(lists.runs, fields + 5) * (flip | 1), run
+    for part in range(parts if flip else 0):
+        total = run * lists.totals.shape[1] + (bundle * parts + part) * LANES
+        deliver(load(lists.totals, total, LANES), scratch, at + part * BLOCK_SUMS, run)
+        rank = 1
+    while True:
+        a = b = c = d = e = f = g = h = zeros(np.int16, HALF)
+        rows = min(end - begin, _SUMMED)
+        for i in range(begin, begin + rows):
+            row = first + (np.int64(peek(scratch.listed, i)) - start & 0xFFFF) * (parts * HALF)
+            a, b = _added(a, b, weights, row)
+            if parts > 1:
+                c, d = _added(c, d, weights, row + HALF)
+            if parts > 2:
+                e, f = _added(e, f, weights, row + 2 * HALF)
+            if parts > 3:
+                g, h = _added(g, h, weights, row + 3 * HALF)
+        deliver(_block(a, b, rows, factor), scratch, at, rank)
+        if parts > 1:
+            deliver(_block(c, d, rows, factor), scratch, at + BLOCK_SUMS, rank)
+        if parts > 2:
+            deliver(_block(e, f, rows, factor), scratch, at + 2 * BLOCK_SUMS, rank)
+        if parts > 3:
+            deliver(_block(g, h, rows, factor), scratch, at + 3 * BLOCK_SUMS, rank)
+        begin, rank = begin + rows, 1
+        if begin == end:
+            break
+
+
+@inlined
+def gather_listed(
+    lists: Lists,
+    neurons: NeuronLanes,
+    scratch: Scratch,
+    bundle: int,
+    first: int,
+    count: int,
+    slots: int,
+) -> None:
+    """Sum the input of a bundle for `count` units, numbered through the listed tiles."""
+    first_place, first_unit = divmod(first, neurons.units)
+    first_y, first_x = divmod(first_unit, neurons.columns)
+    parts = lists.weights.shape[2]
+    for run in range(len(lists.runs)):
+        place, y, x, fields = first_place, first_y, first_x, run * len(RUN)
+        for unit in range(count):
+            start = peek(lists.runs, fields) + x * peek(lists.runs, fields + 2)
+            start += y * peek(lists.runs, fields + 3)
+            for bit in range(slots):
+                slot, at = place * TILE + bit, (unit * TILE + bit) * LANES
+                walk = lists, scratch, bundle, run, slot, start, at
+                # With the parts as a constant, each call compiles to a loop of its own.
+                if parts == 1:
+                    _add_run(*walk, 1)
+                elif parts == 2:
+                    _add_run(*walk, 2)
+                elif parts == 3:
+                    _add_run(*walk, 3)
+                else:
+                    _add_run(*walk, 4)
+            x += 1
+            if x == neurons.columns:
+                x, y = 0, y + 1
+                if y * neurons.columns == neurons.units:
+                    y, place = 0, place + 1

@@ -67,7 +67,7 @@ def _of_lif(
         and arriving < 1 << 15 + lookups.halved
         and (node.beta == DECAY_ONE // 2).all()
         and 0 <= node.threshold.min() <= node.threshold.max() < 1 << 15
-        and not (place.activity or len(lookups.lists.runs))
+        and not place.activity
     )
     safe_current = getattr(node, "safe_current", None) or STATE_LIMIT
     narrow = parameters >> INPUT_SHIFT if is_narrow else np.zeros((0, 0))

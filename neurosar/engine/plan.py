@@ -13,13 +13,14 @@ from neurosar.engine.counters import Counters
 from neurosar.engine.gates import Gate, gate_addresses
 from neurosar.engine.graded import GradedSynapses, suits
 from neurosar.engine.lanes import Lanes, round_up
+from neurosar.engine.methods import methods_of
 from neurosar.engine.order import last_read, scheduled
 from neurosar.engine.population import Population
 from neurosar.engine.program_code import has_code
 from neurosar.engine.scratch import CHUNK
 from neurosar.engine.simd import LANES, WORD
 from neurosar.engine.slots import TILE
-from neurosar.engine.tables import SharedTables, build_lookups
+from neurosar.engine.tables import SharedTables
 from neurosar.errors import NeurosarError
 from neurosar.mapping.demand import joined
 from neurosar.mapping.traffic import Traffic
@@ -267,18 +268,10 @@ class Plan:
             lanes, synapses = self.lanes[name], self.synapses[name]
             wired = [(each, self.addresses[each.sources[0]]) for each in synapses]
             dtype = np.int16 if node.is_integer else np.float32
-            lookups, codes = build_lookups(
-                wired, lanes, self.batch_slots, name in self.loops, dtype, shared
-            )
+            methods = methods_of(wired, lanes, self.batch_slots, name in self.loops, dtype, shared)
+            places = self.starts[name], self.activity.get(name, 0)
             self.populations[name] = Population(
-                node,
-                lanes,
-                self.starts[name],
-                self.activity.get(name, 0),
-                synapses,
-                lookups,
-                codes,
-                feeds_itself=name in self.loops,
+                node, lanes, *places, wired, methods, feeds_itself=name in self.loops
             )
 
     def _build_stages(self, network: Network) -> None:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import reduce
+from copy import copy
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,21 @@ from neurosar.engine import neuron_kernels as nk
 from neurosar.engine.batch import Batch, Reader, Stage, Values
 from neurosar.engine.lanes import Lanes, aligned_zeros, round_up
 from neurosar.engine.layer_kernels import advance
+from neurosar.engine.methods import Method, quickest
 from neurosar.engine.neuron_lanes import neuron_lanes
 from neurosar.engine.scratch import BLOCK_SUMS, CHUNK, Scratch
 from neurosar.engine.simd import LANES, WORD
 from neurosar.engine.slots import TILE, Slots
-from neurosar.engine.walks import MAX_SPAN, Lookups
+from neurosar.engine.tables import Wired
+from neurosar.engine.train_kernels import spiking_share
+from neurosar.engine.walks import MAX_SPAN
 from neurosar.engine.weighed import Weighed
 from neurosar.network.neurons import Neurons
-from neurosar.network.nodes import Synapses
 
 _CODE_BYTES = 1 << 18
 """How many bytes of codes are prepared at once."""
+_WATCHED = 128
+"""So many inputs tell how busy all are."""
 _Part = tuple[np.ndarray, nk.State]
 
 
@@ -32,22 +37,43 @@ class Population:
         lanes: Lanes,
         start: int,
         activity: int,
-        synapses: Sequence[Synapses],
-        lookups: Lookups,
-        codes: int,
+        wired: Sequence[Wired],
+        methods: Sequence[Method],
         feeds_itself: bool,
     ) -> None:
-        self.node, self.lanes, self.lookups = node, lanes, lookups
-        self.extra_sources = list(node.sources)
+        """It sums its input by the first of the `methods`."""
+        self.node, self.lanes, self.feeds_itself = node, lanes, feeds_itself
+        synapses, self.extra_sources = [each for each, _ in wired], list(node.sources)
         for each in synapses:
             self.extra_sources.remove(each.name)
         self.dtype = np.int32 if node.is_integer else np.float32
-        self.codes = round_up(codes, 8)
-        self.together = round_up(_CODE_BYTES // (TILE * (codes + WORD)) + 1, CHUNK)
-        self.feeds_itself = feeds_itself
-        self._spare: list[Scratch] = []
-        self.neurons = neuron_lanes(node, lanes, start, activity, synapses, lookups)
+        self._laid_out = partial(neuron_lanes, node, lanes, start, activity, synapses)
+        self._use(methods[0])
+        # The spikes on a loop are not there to be looked at.
+        self._methods = methods[:1] if feeds_itself else methods
+        self._variants: dict[int, Population] = {}
+        if len(self._methods) > 1:
+            sources = np.concatenate([addresses.ravel() for _, addresses in wired])
+            self._watched = np.sort(np.random.default_rng(0).choice(sources, _WATCHED))
+
+    def _use(self, method: Method) -> None:
+        self.lookups = method.build()
+        self.neurons = self._laid_out(self.lookups)
         self.is_narrow = self.neurons.narrow_parameters.size > 0
+        self.codes = len(self.lookups.real_bits) * 8
+        together = _CODE_BYTES // (TILE * (self.codes + WORD)) + 1
+        self.together = round_up(together, CHUNK if self.lanes.units < CHUNK * TILE else 1)
+        self._spare: list[Scratch] = []
+
+    def suited_to(self, batch: Batch) -> "Population":
+        """The same neurons, with the method that is quickest for the spikes that reach them."""
+        if len(self._methods) == 1:
+            return self
+        busy = spiking_share(batch.trains, batch.slots.tiles, self._watched)
+        if (index := quickest(self._methods, busy, 0)) and index not in self._variants:
+            (variant := copy(self))._use(self._methods[index])
+            self._variants[index] = variant
+        return self._variants.get(index, self)
 
     def prepare(
         self, batch: Batch, extra: Sequence[Values | Reader], currents: bool, voltages: bool
@@ -165,14 +191,15 @@ class Population:
                 return spare
         # An odd number of cache lines, with room to read a whole word past the last code.
         codes = np.zeros((tiles, TILE, round_up(self.codes + WORD, 2 * WORD) + WORD), np.uint8)
+        listed = codes.size * (len(self.lookups.lists.runs) > 0)
         segments = np.diff(self.lookups.bundle_segments).max()
         return Scratch(
             aligned_zeros((self.codes * 8 + WORD,), np.uint8),
             codes,
             codes.view(np.int64),
             np.empty((CHUNK + MAX_SPAN - 1, TILE), np.int64),
-            np.empty(tiles * TILE * self.lookups.lists.weights.shape[1] + 8, np.int16),
-            np.zeros(tiles * TILE * len(self.lookups.lists.runs) + 1, np.int64),
+            np.empty(listed * 4 + WORD, np.uint16),  # at most half of the inputs
+            np.zeros(listed // 8, np.int64),
             aligned_zeros((segments * TILE * (MAX_SPAN - 1) * LANES,), self.lookups.tables.dtype),
             aligned_zeros((self.lookups.bundle * BLOCK_SUMS,), self.dtype),
             aligned_zeros(

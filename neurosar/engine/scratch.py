@@ -22,8 +22,9 @@ class Scratch(NamedTuple):
     events: np.ndarray
     """[cells, TILE]: a bit for each code of the current cells that holds a spike."""
     listed: np.ndarray
-    """The inputs that spiked, for each slot and run of a layer with lists."""
+    """The inputs that spiked, for each slot of a layer with lists."""
     list_starts: np.ndarray
+    """Where the spikes of each of `words` start. A slot's last is -1 if it lists silent inputs."""
     carried: np.ndarray
     """[a block's segments, TILE, MAX_SPAN - 1, LANES]: sums under way for the next units."""
     sums: np.ndarray

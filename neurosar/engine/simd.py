@@ -22,6 +22,8 @@ LANES = 64 if "+avx512bw" in _FEATURES else 32
 """The number of neurons handled at once: as many 16-bit sums as two registers hold."""
 WORD = 64
 """The number of bytes that are tested at once, giving one bit each."""
+PACKED = 32 if "+avx512vbmi2" in _FEATURES else 8
+"""The number of bits that `set_places` takes at once."""
 
 Vec = Any  # a vector exists only inside compiled code
 
@@ -249,6 +251,44 @@ def where(typing: Any, mask: Any, yes: Any, no: Any) -> Any:
 def as_bits(typing: Any, mask: Any) -> Any:
     """A mask as an integer, with its first lane in the lowest bit."""
     return types.int64(mask), lambda context, builder, _, args: as_word(builder, args[0])
+
+
+@intrinsic
+def as_mask(typing: Any, vector: Any) -> Any:
+    """The bits of some bytes as a mask, with the lowest in its first lane."""
+    result = Vector(types.boolean, vector.lanes * 8)
+    return result(vector), lambda context, builder, _, args: builder.bitcast(
+        args[0], context.get_value_type(result)
+    )
+
+
+@intrinsic
+def set_places(typing: Any, bits: Any) -> Any:
+    """The places of the set bits among PACKED, in the first lanes of a vector of uint16."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(16), PACKED)
+        if PACKED == 8:
+            rows = [sorted(range(8), key=lambda i: ~byte >> i & 1) for byte in range(256)]
+            table = ir.ArrayType(kind, 256)([kind(row) for row in rows])
+            found = context.insert_unique_const(builder.module, ".set_places", table)
+            return builder.load(builder.gep(found, [cgutils.int32_t(0), args[0]]), align=1)
+        mask = builder.trunc(args[0], ir.IntType(PACKED))
+        mask, places = builder.bitcast(mask, ir.VectorType(cgutils.bool_t, PACKED)), range(PACKED)
+        name = f"llvm.x86.avx512.mask.compress.v{PACKED}i16"
+        # Filling the other lanes with zeros would make some processors wait for the last result.
+        return call(builder, name, kind, [kind(list(places)), kind(list(places)), mask])
+
+    return Vector(types.uint16, PACKED)(types.int64), lower
+
+
+@intrinsic
+def joined(typing: Any, first: Any, second: Any) -> Any:
+    """The lanes of one vector, and then those of another."""
+    result = Vector(first.dtype, 2 * first.lanes)
+    return result(first, second), lambda _, builder, __, args: shuffle(
+        builder, *args, list(range(result.lanes))
+    )
 
 
 @intrinsic

@@ -4,46 +4,44 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from neurosar.engine.cells import Workload, choose_bundle, choose_cells
+from neurosar.engine.cells import Choice
 from neurosar.engine.lanes import Lanes, aligned_zeros
 from neurosar.engine.layer_kernels import COPY
-from neurosar.engine.lists import NO_LISTS, WIDE, Lists, build_lists
+from neurosar.engine.lists import NO_LISTS
 from neurosar.engine.simd import LANES, WORD
 from neurosar.engine.walks import MAX_SPAN, SEGMENT, Lookups
 from neurosar.network.nodes import Synapses
 from neurosar.network.windows import take
 
 SharedTables = dict[tuple[object, ...], tuple[np.ndarray, np.ndarray]]
+Wired = tuple[Synapses, np.ndarray]
+"""Synapses, and the addresses of their source."""
 
 
-def build_lookups(
-    synapses: Sequence[tuple[Synapses, np.ndarray]],
+def is_halved(synapses: Sequence[Wired]) -> bool:
+    """Chips take even weights; halved, twice as many can be summed in 16 bits."""
+    weights = [node.weight for node, _ in synapses]
+    return not any(each.dtype.kind == "f" or (each & 1).any() for each in weights)
+
+
+def build_tables(
+    choices: Sequence[Choice],
     lanes: Lanes,
-    slots: int,
-    stepwise: bool,
+    bundle: int,
+    halved: bool,
     dtype: type,
     shared: SharedTables,
-) -> tuple[Lookups, int]:
-    """Lookups for synapses given with their source's addresses, and the codes in a slot.
+) -> Lookups:
+    """Lookups for the layouts of a layer's synapses.
 
     `shared` keeps the tables, so that layers with the same weights use the same ones.
     """
-    count, row_bytes = lanes.unit_width // LANES, LANES * np.dtype(dtype).itemsize
-    bundle = choose_bundle(lanes)
-    if bundle == WIDE and synapses and (listed := build_lists(synapses)):
-        return _listed(*listed), len(listed[1]) // 8
-    workload, streamed = Workload(slots, row_bytes, bundle, stepwise), False
-    # Chips take even weights; halved, twice as many can be summed in 16 bits.
-    halved = dtype == np.int16 and not any((node.weight & 1).any() for node, _ in synapses)
+    count = lanes.unit_width // LANES
     unit = 2 if halved else 1
     lined_up, spare, codes = [np.zeros(0, np.int32)], [np.zeros(0, bool)], 0
     blocks: list[list[tuple[tuple[int, ...], np.ndarray, np.ndarray]]]
     blocks = [[] for _ in range(0, count, bundle)]
-    for node, addresses in synapses:
-        largest = MAX_SPAN * int(np.abs(node.weight).max()) // unit if dtype == np.int16 else 0
-        most_bits = min(8, np.iinfo(np.int16).max // max(largest, 1))
-        choice = choose_cells(node, addresses, lanes, workload, most_bits)
-        cells, bits, streamed = choice.cells, choice.bits, streamed or choice.streamed
+    for cells, bits in ((choice.cells, choice.bits) for choice in choices):
         cell_codes = max(2, -(-cells.inputs // bits))
         members = take(cells.order(), np.arange(cell_codes * bits), 0, -1).reshape(-1, bits)
         eights = take(members, np.arange(8), 1, -1)
@@ -86,7 +84,7 @@ def build_lookups(
         shared[key] = _tables([(used, weights) for _, used, weights in found], dtype)
     table_starts, tables = shared[key]
     described = np.array([[int(value) for value in fields] for fields, _, _ in found], np.uint64)
-    lookups = Lookups(
+    return Lookups(
         copies=_copies(np.concatenate(lined_up), np.concatenate(spare)),
         real_bits=np.packbits(
             ~np.concatenate([*spare, np.ones(-codes % 8 * 8, bool)]), bitorder="little"
@@ -98,23 +96,23 @@ def build_lookups(
         tables=tables,
         lists=NO_LISTS,
         halved=halved,
-        streamed=streamed,
+        streamed=any(choice.streamed for choice in choices),
     )
-    return lookups, codes
 
 
-def _listed(lists: Lists, addresses: np.ndarray) -> Lookups:
-    """Lookups that only line the inputs up, for a layer whose sums come from lists."""
+def lining_up(addresses: np.ndarray, bundles: int, halved: bool) -> Lookups:
+    """Lookups that only line these inputs up, for a layer whose sums come from no tables."""
+    addresses = np.pad(addresses, (0, -len(addresses) % WORD))
     return Lookups(
         copies=_copies(addresses, np.zeros(len(addresses), bool)),
         real_bits=np.full(len(addresses) // WORD, -1, np.int64),
         segments=np.zeros((0, len(SEGMENT)), np.int64),
         table_starts=np.zeros((0, WORD), np.int64),
-        bundle_segments=np.zeros(len(lists.weights) + 1, np.int64),
-        bundle=WIDE,
+        bundle_segments=np.zeros(bundles + 1, np.int64),
+        bundle=1,
         tables=np.zeros(0, np.int16),
-        lists=lists,
-        halved=False,
+        lists=NO_LISTS,
+        halved=halved,
         streamed=False,
     )
 

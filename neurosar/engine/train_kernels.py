@@ -11,6 +11,7 @@ from neurosar.engine.simd import (
     as_words,
     convert,
     load,
+    ones,
     peek,
     prefetch,
     settled,
@@ -90,6 +91,17 @@ def unpack(
         source, bit = picked[slots[row] // TILE], np.uint8(slots[row] % TILE)
         for i in range(len(addresses)):
             spikes[row, i] = source[i] >> bit & 1
+
+
+@kernel
+def spiking_share(trains: np.ndarray, tiles: np.ndarray, addresses: np.ndarray) -> float:
+    """The share of these addresses that spike in a slot, as four tiles have it."""
+    spikes = 0
+    for fifth in range(1, 5):
+        row = tiles[len(tiles) * fifth // 5] * trains.shape[1]
+        for address in addresses:
+            spikes += ones(peek(trains, max(row + address, 0)))
+    return spikes / (4 * TILE * len(addresses))
 
 
 @kernel

@@ -12,12 +12,14 @@ from neurosar.engine.simd import (
     LANES,
     WORD,
     as_bits,
+    as_mask,
     is_real,
     load,
     ones,
     peek,
     prefetch,
     store,
+    where,
     zeros,
 )
 from neurosar.engine.slots import TILE
@@ -28,7 +30,7 @@ MAX_SPAN = 3
 SEGMENT = ("start", "cell_codes", "row_cells", "span", "used")
 """A segment is up to WORD codes of a cell, whose weights 16 bits can safely sum. `used` has a bit
 for each code with a table. A span of 0 marks a bundle, or else a window of just two codes."""
-_HALF_WORD = WORD // 2
+_HALF_WORD, _BLOCK_CODES = WORD // 2, LANES // 8
 
 
 class Lookups(NamedTuple):
@@ -46,13 +48,15 @@ class Lookups(NamedTuple):
     """Where the table of each code of each segment starts: [segments, WORD]."""
     bundle_segments: np.ndarray
     bundle: int
-    """The blocks that one row of a table serves: 1, 2 or 4."""
+    """The blocks that one row of a table serves: 1, 2 or 4. Lists also take 3."""
     tables: np.ndarray
     lists: Lists
     halved: bool
     """Whether the tables hold half of each sum."""
     streamed: bool
     """Whether each segment fetches the tables of the next."""
+    taps: int = 0
+    """If not 0, the layer is depthwise, and `tables` has its weights [blocks, taps, LANES]."""
 
 
 class Stretch(NamedTuple):
@@ -193,6 +197,26 @@ def _add_pairs(lookups: Lookups, scratch: Scratch, at: Stretch) -> None:
             total = load(tables, first + np.int64(peek(codes, pair)) * LANES, LANES)
             total += load(tables, second + np.int64(peek(codes, pair + 1)) * LANES, LANES)
             deliver(total, scratch, at.target + (cell * TILE + bit) * LANES, at.rank)
+
+
+@inlined
+def gather_taps(
+    lookups: Lookups, neurons: NeuronLanes, scratch: Scratch, block: int, first: int, count: int
+) -> None:
+    """Do as `gather` does for a depthwise layer, whose codes have a bit for each tap of a lane."""
+    codes, stride, taps = scratch.codes, scratch.codes.shape[2], lookups.taps
+    for slot in range(0, count * TILE, 2):
+        place, unit = divmod(first + slot // TILE, neurons.units)
+        at = (unit * neurons.width + block * LANES) // 8 * taps
+        at += (place * TILE + slot % TILE) * stride
+        a = b = zeros(lookups.tables, LANES)
+        for tap in range(taps):
+            weights = load(lookups.tables, (block * taps + tap) * LANES, LANES)
+            a = where(as_mask(load(codes, at, _BLOCK_CODES)), a + weights, a)
+            b = where(as_mask(load(codes, at + stride, _BLOCK_CODES)), b + weights, b)
+            at += _BLOCK_CODES
+        deliver(a, scratch, slot * LANES, 0)
+        deliver(b, scratch, (slot + 1) * LANES, 0)
 
 
 @inlined

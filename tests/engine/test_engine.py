@@ -175,7 +175,7 @@ def test_memory_does_not_follow_the_size_of_a_data_file(tmp_path):
         tracemalloc.stop()
         return most
 
-    peak(1)
+    peak(16)
     assert peak(2000) - peak(100) < 0.05 * 2000 * 128 * 128
 
 
