@@ -47,6 +47,10 @@ def fpga(
         list[Path] | None,
         Option(help="Images to run: an .npz or HDF5 file. Repeat for image files."),
     ] = None,
+    readout: Annotated[
+        str | None,
+        Option(help="What the output means: classes, map or regression. By default as the labels."),
+    ] = None,
     part: Part = None,
     limit: Annotated[int | None, Option(help="Use only the first so many images.")] = None,
     mean: Annotated[

@@ -24,15 +24,19 @@ def inputs_from(network: "Network | Path", paths: list[Path]) -> "Path | NamedIm
 
 def answers(inputs: "Path | NamedImages | None", run: "Run | FpgaRun") -> dict[str, Any]:
     """Return the class and the scores of each image file, to add to the JSON."""
-    from neurosar.network.shapes import has_classes
     from neurosar.runs.run import Run
 
     if inputs is None or isinstance(inputs, Path) or run.output is None:
         return {}
-    if not (run.has_classes if isinstance(run, Run) else has_classes(run.output.shape[1:])):
-        return {}
-    found = run.readout.scores(run.values) if isinstance(run, Run) else run.output
-    found = found.reshape(len(found), -1)
+    if isinstance(run, Run):
+        if not run.has_classes:
+            return {}
+        found = run.readout.scores(run.values)
+    else:
+        readout, values = run.task.readout(run.output), run.task.values(run.output)
+        if not readout.has_classes(run.task.shape(run.output.shape[1:])):
+            return {}
+        found = readout.scores(values)
     classes = run.classes or [str(number) for number in range(found.shape[1])]
     images = [
         {

@@ -50,6 +50,7 @@ def emulate(
     arguments: Mapping[str, object] | None = None,
     pretrained: bool | None = None,
     labels: ArrayLike | None = None,
+    readout: str | None = None,
     part: str | None = None,
     limit: int | None = None,
     mean: ArrayLike | None = None,
@@ -86,7 +87,9 @@ def emulate(
         arguments: The keyword arguments with which a model that is given by name is built.
         pretrained: Whether to download the published weights of a named model. By default they are
             downloaded if the name has a timm tag and there are data.
-        labels: The class of each image. By default they are the data's own.
+        labels: Each image's class, map of classes or target values. By default they are the data's.
+        readout: What the output means: "classes", "map" or "regression". By default the labels
+            show it, and without them a vector gives a class.
         part: The part of a prepared file to run. By default it is "test".
         limit: Runs only the first so many images.
         mean: The host subtracts this from each pixel, after dividing uint8 by 255. It is one
@@ -117,8 +120,7 @@ def emulate(
 
     Raises:
         DoesNotFitError: The design is too large for the device, or no design holds some layer.
-        UnsupportedError: The model has an operation that the accelerator lacks, or is too large to
-            emulate.
+        UnsupportedError: The model cannot be followed, or is too large to emulate.
         BadFileError: A file is missing or damaged.
         NeurosarError: An argument is wrong, or the images do not suit the model.
 
@@ -154,7 +156,13 @@ def emulate(
     check_headroom(headroom, words)
     if data is None:
         _refuse_without_data(
-            labels=labels, part=part, limit=limit, mean=mean, std=std, calibration=calibration
+            labels=labels,
+            readout=readout,
+            part=part,
+            limit=limit,
+            mean=mean,
+            std=std,
+            calibration=calibration,
         )
     elif limit is not None:
         whole_number("limit", limit, 1)
@@ -180,9 +188,9 @@ def emulate(
         normalisation = images.normalisation_of(mean, std, cnn.input_shape[0])
         samples = images.Samples.of(dataset, subject, normalisation, limit)
         _require_room(cnn, samples.count)
-        members["labels"], members["classes"] = samples.labelled(subject, labels)
+        members, of_labels = samples.labelled(subject, labels, readout)
         ranging, members["images_hash"] = samples.survey()
-        notes += [*samples.notes, samples.scaling(ranging)]
+        notes += [*samples.notes, *of_labels, samples.scaling(ranging)]
         source = None
         if apart := images.calibration_set(calibration, data, part):
             ranging, digest = images.Samples.of(apart, subject, normalisation, None).survey()

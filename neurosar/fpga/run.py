@@ -13,10 +13,10 @@ from pydantic import TypeAdapter
 from neurosar.errors import NeurosarError, some_names
 from neurosar.findings import Finding, findings_in, notes_to_store, stored_notes
 from neurosar.fpga.design import Design, Dram, Plan
-from neurosar.fpga.graph import Cnn, CnnLayer, Conv, ConvShape, Pool, Shape
+from neurosar.fpga.graph import Cnn, CnnLayer, Conv, ConvShape, Host, Pool, Shape
 from neurosar.fpga.schedule.counts import Counts, Schedule
-from neurosar.network.shapes import has_classes, require_classes
-from neurosar.runs.answers import answer_findings, is_constant, kept_share
+from neurosar.fpga.task import Task
+from neurosar.runs.answers import is_constant, task_findings
 from neurosar.runs.provenance import Provenance, digest_members
 from neurosar.support import container
 from neurosar.targets.fpga import Fpga
@@ -39,6 +39,8 @@ class LayerShape:
     activation: str | None
     conv: ConvShape | None
     """Only a convolution or a linear layer has this."""
+    operators: tuple[str, ...] = ()
+    """What the host computes, if the layer is the host's."""
 
     @classmethod
     def of(cls, cnn: Cnn, layer: CnnLayer) -> "LayerShape":
@@ -51,7 +53,8 @@ class LayerShape:
         elif isinstance(operation, Pool):
             kind = "max pool" if operation.divisors is None else "mean pool"
         activation = layer.activation.function if layer.activation else None
-        return cls(kind, layer.inputs, layer.shape, activation, conv)
+        operators = operation.operators if isinstance(operation, Host) else ()
+        return cls(kind, layer.inputs, layer.shape, activation, conv, operators)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -75,7 +78,8 @@ class FpgaRun:
             is None, like `float_output` and `overflows`.
         float_output: The outputs of the same network in floating point.
         overflows: For each layer, how many values saturated or wrapped in all samples together.
-        labels: The true class of each sample, or None if there is no accuracy to give.
+        task: How the outputs become `predictions`.
+        labels: The true answer for each sample, or None if there are no metrics to give.
         classes: The names of the classes, if they are known.
         data: Where the samples came from.
         synthetic: Whether the samples are synthetic.
@@ -107,6 +111,7 @@ class FpgaRun:
     output: np.ndarray | None = None
     float_output: np.ndarray | None = None
     overflows: dict[str, int] | None = None
+    task: Task = field(default_factory=Task)
     labels: np.ndarray | None = None
     classes: tuple[str, ...] | None = None
     data: str = "no data"
@@ -207,27 +212,28 @@ class FpgaRun:
 
     @property
     def predictions(self) -> np.ndarray:
-        """The class of each sample in fixed point. As in torch, the first wins a tie.
+        """Each sample's class, map of classes or values in fixed point. The first class wins a tie.
 
         Raises:
-            NeurosarError: The run has no data, or its outputs are not scores of classes.
+            NeurosarError: The run has no data, or nothing says what its outputs mean.
         """
-        return _predicted(self.output)
+        return self.task.answers(_required(self.output))
 
     @property
     def float_predictions(self) -> np.ndarray:
-        """The class of each sample in floating point, to compare with `predictions`."""
-        return _predicted(self.float_output)
+        """The answers in floating point, to compare with `predictions`."""
+        return self.task.answers(_required(self.float_output))
 
     @property
     def same_predictions(self) -> float | None:
-        """The share of the samples whose class is the same in fixed and floating point.
+        """The share of the samples or places whose class is the same in fixed and floating point.
 
         It is None without classes, and where it says nothing because both only ever give one class.
         """
-        if self.float_output is None or not has_classes(self.float_output.shape[1:]):
+        if self.output is None or (exact := self.float_output) is None:
             return None
-        return kept_share(self.float_predictions, self.predictions, self.float_output)
+        is_counted = self.task.has_answers(exact) and self.task.readout(exact).task != "regression"
+        return self.task.kept(exact, self.output) if is_counted else None
 
     @property
     def output_error(self) -> float | None:
@@ -248,9 +254,12 @@ class FpgaRun:
         if self.float_output is not None and is_constant(self.float_output):
             text = "The model gives the same output for every image. Check its weights and input."
             found.append(Finding("constant-output", text))
-        elif self.output is not None and has_classes(self.output.shape[1:]):
+        elif self.output is not None and self.task.has_answers(self.output):
             before = None if self.float_output is None else self.float_predictions
-            found += answer_findings(self.output.reshape(self.samples, -1), self.labels, before)
+            readout, values = self.task.readout(self.output), self.task.values(self.output)
+            codes = {finding.code for finding in found}
+            of_task = task_findings(readout, values, self.labels, before)
+            found += [finding for finding in of_task if finding.code not in codes]
         return findings_in([*self.notes, *found])
 
     def save(self, path: str | Path) -> None:
@@ -313,8 +322,7 @@ def _converted(members: dict[str, Any], convert: Callable[[Any, Any], Any]) -> d
     }
 
 
-def _predicted(output: np.ndarray | None) -> np.ndarray:
+def _required(output: np.ndarray | None) -> np.ndarray:
     if output is None:
         raise NeurosarError("The run was made without data, so it has no answers. Pass data.")
-    require_classes(output.shape[1:])
-    return output.reshape(len(output), -1).argmax(1)
+    return output

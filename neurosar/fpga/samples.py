@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_128
 
 from neurosar.data.dataset import Dataset, as_array, pixels_of, slices
 from neurosar.data.files import DataFile, is_ours, open_dataset
-from neurosar.data.labels import matched_labels
 from neurosar.data.matching import notes_on
 from neurosar.errors import NeurosarError
 from neurosar.fpga.graph import Shape, has_channels_last, image_shape
 from neurosar.fpga.subject import Normalisation, Subject
+from neurosar.fpga.task import labelled_task
 
 CALIBRATION_IMAGES = 64
 _READ_TOGETHER = 16
@@ -172,26 +173,23 @@ class Samples:
         return np.concatenate(kept), digest.hexdigest()
 
     def labelled(
-        self, subject: Subject, labels: object
-    ) -> tuple[np.ndarray | None, tuple[str, ...] | None]:
-        """Give the labels as numbers of the CNN's outputs, and the names of those."""
+        self, subject: Subject, labels: object, readout: object
+    ) -> tuple[dict[str, Any], list[str]]:
+        """Give a run's task, its labels in the form of the answers and its classes, and notes."""
         dataset = self.dataset
-        labels = dataset.labels if labels is None else labels
-        if labels is None or subject.is_random:
-            return None, subject.classes
+        labels = None if subject.is_random else dataset.labels if labels is None else labels
         is_unscaled = self.is_uint8 and not self.normalisation and dataset.preprocessing is None
-        if subject.is_usually_normalised and is_unscaled:
+        if labels is not None and subject.is_usually_normalised and is_unscaled:
             raise NeurosarError(
                 f"The images ({dataset.name}) are uint8, and models of torchvision and timm are "
                 "usually trained on normalised ones, so the accuracy could be wrong. Give mean and "
                 "std as in training: --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 for "
                 "ImageNet's, or --mean 0 --std 1 for pixel / 255 alone."
             )
-        output, samples = subject.cnn.layers[-1].shape, dataset.arrays[0].shape[0]
-        numbers, classes = matched_labels(
-            output, subject.classes, labels, dataset.class_names, samples
-        )
-        return numbers[: self.count], classes
+        samples, names = dataset.arrays[0].shape[0], (subject.classes, dataset.class_names)
+        task, found, classes, notes = labelled_task(subject.cnn, samples, labels, readout, *names)
+        found = None if found is None else found[: self.count]
+        return {"task": task, "labels": found, "classes": classes}, notes
 
 
 class InOrder:

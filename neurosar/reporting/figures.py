@@ -9,6 +9,7 @@ from neurosar.costs.point import Deadlines, OperatingPoint
 from neurosar.costs.power import PowerLine
 from neurosar.findings import Finding, findings_in
 from neurosar.network.readout import Task
+from neurosar.reporting.scoring import ClassOverlap, OutputTrace
 from neurosar.runs.metrics import Accuracy, wilson_interval
 from neurosar.runs.provenance import Provenance
 from neurosar.runs.task_metrics import main_metric
@@ -53,6 +54,8 @@ class Figures:
     accuracy_interval: tuple[float, float] | None = field(init=False)
     same_predictions: float | None
     confusion: tuple[tuple[int, ...], ...] | None
+    traces: tuple[OutputTrace, ...] = ()
+    overlaps: tuple[ClassOverlap, ...] = ()
 
     energy_items: tuple[Item, ...] = ()
     constants: tuple[Constant, ...] = ()
@@ -96,6 +99,14 @@ class Figures:
     def step_name(self) -> str:
         """What `step_time` is the length of: a spiking network's step or a CNN's frame."""
         return "frame" if self.kind == "fpga" else "step"
+
+    @property
+    def stages(self) -> tuple[str, str]:
+        """What the answers of the float model and those on the hardware are called."""
+        is_fpga = self.kind == "fpga"
+        return (
+            ("in float", "in fixed point") if is_fpga else ("before conversion", "after conversion")
+        )
 
     @property
     def operating_point(self) -> str:

@@ -66,6 +66,8 @@ class Report(SpikingFigures, Documented):
         same_predictions: The share of answers that are those of the float model. It is None if
             both give only one answer.
         confusion: The number of samples for each true class and each answer, in that order.
+        traces: For a regression, the first true and predicted values of up to four outputs.
+        overlaps: For a map, each class's share of the labels and its IoU.
         energy_items: Each count that has a price, with that price, its source and their product.
         constants: Each figure of the hardware file with its source, and for a price how far the
             totals move if it is off by a factor of two.
@@ -90,8 +92,6 @@ class Report(SpikingFigures, Documented):
         shown_chip: On such a target, the draw that all other figures are from.
         has_own_readout: Whether the readout is other than the largest sum or last value.
         ties: The share of answers for which several classes have the best score.
-        traces: For a regression, the first true and predicted values of up to four outputs.
-        overlaps: For a map, each class's share of the labels and its IoU.
         against_steps: The accuracy and the energy of inferences cut short at each number of steps.
         early_stop: The same for inferences that stop once a class leads, for each margin.
         layers: The spikes, synaptic operations and neuron updates of each layer.

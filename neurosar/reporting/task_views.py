@@ -7,6 +7,7 @@ from neurosar.documents.tables import PLAIN, Cell, Table, cell
 from neurosar.reporting.answers import Words
 from neurosar.reporting.figures import Figures
 from neurosar.reporting.spiking.figures import SpikingFigures
+from neurosar.reporting.spreads import OverChips
 from neurosar.runs.task_metrics import is_built_in, main_metric, metric
 
 _OF_CLASSES = ("accuracy", "precision", "recall", "f1")
@@ -29,14 +30,16 @@ def own_metrics(report: Figures) -> list[str]:
     return [f"Your metrics: {', '.join(found)}."] * bool(found)
 
 
-def how_right(report: SpikingFigures) -> Words:
+def how_right(
+    report: Figures, chips: OverChips | None = None, shown_chip: str | None = None
+) -> Words:
     """The answer on accuracy for a regression or a map."""
     details = [f"The readout gives {report.readout}."]
     if (name := main_metric(report.agreement)) is not None:
         details.append(f"Against the float model: {in_words(name, report.agreement[name])}.")
     if report.headline is None:
         return "No labels", [*details, "Without them there are no metrics."]
-    (name, value), chips, first = report.headline, report.mismatch, []
+    (name, value), first = report.headline, []
     short = in_words(name, value)
     if chips and (over := chips.metrics.get(name)):
         low, high, own = (
@@ -44,13 +47,14 @@ def how_right(report: SpikingFigures) -> Words:
         )
         first.append(
             f"The mean of {chips.chips:,} mismatched chips, from {low} to {high}. On "
-            f"{report.shown_chip}: {own}."
+            f"{shown_chip}: {own}."
         )
     if (other := "accuracy" if report.task == "map" else "rmse") != name:
         shown = metric_cell(other, report.metrics[other])
         first.append(f"RMSE: {shown}." if other == "rmse" else f"{shown} of the places are right.")
     if name in report.original_metrics:
-        first.append(f"Before conversion: {in_words(name, report.original_metrics[name])}.")
+        before = in_words(name, report.original_metrics[name])
+        first.append(f"{report.stages[0].capitalize()}: {before}.")
     return short, [*first, *own_metrics(report), *details]
 
 
@@ -92,16 +96,19 @@ def metrics_table(report: Figures, before: str, after: str) -> Table:
     )
 
 
-def task_tables(report: SpikingFigures, after: str) -> Iterator[Table]:
-    yield metrics_table(report, "before conversion", after)
+def iou_table(report: Figures, before: str, after: str) -> Table:
     rows: list[list[Cell]] = [
         [x.name, cell(x.share, "%"), metric_cell("iou", x.before), metric_cell("iou", x.iou)]
         for x in report.overlaps
     ]
-    header = ["class", "share of the labels", "before conversion", after]
-    yield Table("iou", "IoU by class", header, rows)
+    return Table("iou", "IoU by class", ["class", "share of the labels", before, after], rows)
+
+
+def task_tables(report: SpikingFigures, after: str) -> Iterator[Table]:
+    yield metrics_table(report, "before conversion", after)
+    yield iou_table(report, "before conversion", after)
     if chips := report.mismatch:
-        rows = [
+        rows: list[list[Cell]] = [
             [
                 metric(name).heading,
                 *(metric_cell(name, each) for each in (x.mean, x.deviation, x.lowest, x.highest)),

@@ -6,7 +6,7 @@ from neurosar.reporting import answers as shared
 from neurosar.reporting.answers import MISMATCHED, Words, counted
 from neurosar.reporting.fpga.figures import FpgaFigures
 from neurosar.reporting.fpga.layers import TRANSFERS
-from neurosar.reporting.task_views import own_metrics
+from neurosar.reporting.task_views import how_right, own_metrics
 from neurosar.runs.answers import has_mismatch
 from neurosar.support.text import si
 
@@ -43,7 +43,13 @@ def _accuracy(report: FpgaFigures) -> Words:
         short = f"{accuracy.after.accuracy:.1%}"
         details[0] += f" In float: {accuracy.before.accuracy:.1%}." if accuracy.before else ""
         details[0] += f" Always the commonest class: {accuracy.majority_baseline:.1%}."
-    details += own_metrics(report)
+    if report.task in ("map", "regression"):
+        short, of_task = how_right(report)
+        details += of_task
+    else:
+        details += own_metrics(report)
+    if report.task is None:
+        details.append("For metrics, say what the output means with --readout map or regression.")
     against = []
     if report.same_predictions is not None:
         against.append(f"{report.same_predictions:.1%} of the predictions are those of float.")
@@ -68,4 +74,9 @@ def _speed(report: FpgaFigures) -> Words:
     if report.port_time and report.port_time > computing:
         times = f"{si(report.port_time, 's')} for an image that takes {si(computing, 's')}"
         limit = f"the port, which needs {times} to compute"
-    return shared.speed(report, limit, f" of a batch of {report.batch:,}" * (report.batch > 1))
+    short, details = shared.speed(
+        report, limit, f" of a batch of {report.batch:,}" * (report.batch > 1)
+    )
+    if on_host := sum(bool(layer.operators) for layer in report.layers):
+        details.insert(1, f"It leaves out the host's computing in {counted(on_host, 'layer')}.")
+    return short, details

@@ -13,6 +13,7 @@ from neurosar.documents.drawing import BLUE, FAINT, GREY, ORANGE, WIDTH, in_unit
 from neurosar.reporting.charts import Charts, draw_energy_by_layer
 from neurosar.reporting.fpga.figures import FpgaFigures
 from neurosar.reporting.fpga.layers import ARRAY, FFT_ENGINE, LayerFigures, uses_dram
+from neurosar.reporting.task_charts import task_charts
 from neurosar.support.text import si
 
 _FAMILIES = dict(zip(("direct", "FFT", "Winograd"), drawing.COLOURS, strict=False)) | {
@@ -29,6 +30,7 @@ def charts(report: FpgaFigures) -> Charts:
         "network": (True, _network),
         "roofline": (timed, _roofline),
         "methods": (report.energy and report.methods, _methods),
+        **task_charts(report),
         **{f"timeline {layer.unit}": (True, partial(_timeline, layer)) for layer in timed},
     }
 

@@ -11,7 +11,7 @@ from neurosar.fpga.schedule.counts import DRAM, Counts, Data, Direction, Level, 
 from neurosar.fpga.schedule.nest import Channels
 from neurosar.targets.fpga import Fpga
 
-FFT_ENGINE, ARRAY, VECTOR = "FFT engine", "array", "vector lanes"
+FFT_ENGINE, ARRAY, VECTOR, HOST = "FFT engine", "array", "vector lanes", "host"
 TRANSFERS = "transfers"
 FLOWS = [(data, direction) for data in get_args(Data) for direction in get_args(Direction)]
 
@@ -42,6 +42,8 @@ class LayerFigures:
     energy: dict[str, float]
     """Joules for one image, by component."""
     stages: tuple[StageCounts, ...]
+    operators: tuple[str, ...] = ()
+    """What the host computes, if the layer is the host's."""
 
     @property
     def method(self) -> str:
@@ -92,7 +94,7 @@ def uses_dram(stage: StageCounts) -> bool:
 
 def _figures(run: FpgaRun, name: str, fpga: Fpga) -> LayerFigures:
     layer, counts, plan = run.layers[name], run.counts[name], run.plans.get(name)
-    unit, utilisation = VECTOR, None
+    unit, utilisation = HOST if layer.operators else VECTOR, None
     if plan and layer.conv:
         multiply = next(stage for stage in counts.stages if stage.name == "multiply")
         unit = FFT_ENGINE if plan.uses_fft else ARRAY
@@ -124,6 +126,7 @@ def _figures(run: FpgaRun, name: str, fpga: Fpga) -> LayerFigures:
         dram_load=counts.bits("dram") / fpga.dram_bits_per_cycle / counts.cycles,
         energy={part: each / run.batch for part, each in joules.items()},
         stages=counts.stages,
+        operators=layer.operators,
     )
 
 

@@ -8,20 +8,18 @@ from neurosar.costs.constants import ranges_by_two
 from neurosar.costs.point import OperatingPoint
 from neurosar.costs.port import left_out
 from neurosar.costs.totals import totals
-from neurosar.errors import NeurosarError, UnsupportedError
+from neurosar.errors import UnsupportedError
 from neurosar.findings import Finding, plain_notes
 from neurosar.fpga.resources import available, names, resources
 from neurosar.fpga.run import FpgaRun
-from neurosar.network.readout import Readout
-from neurosar.network.shapes import has_classes
 from neurosar.reporting.fpga.checks import RtlCheck
 from neurosar.reporting.fpga.figures import Resource
 from neurosar.reporting.fpga.layers import layer_figures, multipliers
 from neurosar.reporting.fpga.methods import method_figures
 from neurosar.reporting.results import FpgaReport
+from neurosar.reporting.scoring import Answered, scores_of, unscored
 from neurosar.runs.answers import has_mismatch
-from neurosar.runs.metrics import Accuracy, confusion
-from neurosar.runs.task_metrics import OwnMetrics, metrics_of
+from neurosar.runs.task_metrics import OwnMetrics
 from neurosar.targets.fpga import Fpga, load_fpga
 
 
@@ -45,19 +43,6 @@ def fpga_report(
     constants, all_assumptions = pricing.sensitivity(run, cost)
     timing = cost.pace.findings() + [left_out(port, fpga.port)] * (not cost.transfers)
     overflows = {layer: count for layer, count in (run.overflows or {}).items() if count}
-    accuracy, answers, metrics = None, None, dict[str, Any]()
-    if run.output is not None and has_classes(run.output.shape[1:]) and run.labels is not None:
-        answers = confusion(run.labels, run.predictions, run.output[0].size)
-        if not has_mismatch(run.findings):
-            before = None if run.float_output is None else run.float_predictions
-            accuracy = Accuracy.of(run.labels, run.predictions, before)
-            metrics = {"task": "classes"}
-            for member, scores in (("metrics", run.output), ("original_metrics", run.float_output)):
-                if scores is not None:
-                    given = Readout().answers(scores)
-                    metrics[member] = metrics_of(Readout(), run.labels, given, scores, own)
-    if own and not metrics:
-        raise NeurosarError("metrics need labels and predictions. Emulate with labels.")
     return FpgaReport(
         name=name,
         target=run.target,
@@ -80,10 +65,7 @@ def fpga_report(
         multipliers=multipliers(run.design),
         resources=tuple(_resources(run, fpga)),
         classes=run.classes,
-        accuracy=accuracy,
-        **metrics,
-        confusion=answers,
-        same_predictions=run.same_predictions,
+        **_scored(run, own),
         output_error=run.output_error,
         overflows=None if run.overflows is None else sum(run.overflows.values()),
         layer_overflows=overflows,
@@ -96,6 +78,22 @@ def fpga_report(
         provenance=run.provenance,
         notes=(*run.findings, *plain_notes(run.notes), *timing, *_notes(run, fpga)),
         **totals(cost.items(), cost.pace, cost.latency, cost.transfers),
+    )
+
+
+def _scored(run: FpgaRun, own: OwnMetrics | None) -> dict[str, Any]:
+    task, output, exact = run.task, run.output, run.float_output
+    found = unscored(own, "Emulate", run.labels is not None)
+    if output is None or not task.has_answers(output):
+        return found
+    readout, shape = task.readout(output), task.shape(output.shape[1:])
+    answered = Answered(
+        *(readout, shape, run.classes, run.labels, has_mismatch(run.findings)),
+        *(task.values(output), run.predictions),
+        *((None, None) if exact is None else (task.values(exact), run.float_predictions)),
+    )
+    return (
+        found | {"task": readout.task, "readout": task.described(output)} | scores_of(answered, own)
     )
 
 

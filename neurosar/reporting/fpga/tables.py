@@ -56,7 +56,9 @@ def tables(report: FpgaFigures) -> list[Table]:
     return [
         *shared.accuracy_table(report, "float", "fixed point"),
         task_views.metrics_table(report, "float", "fixed point"),
+        task_views.iou_table(report, "float", "fixed point"),
         shared.confusion_table(report),
+        _host(report),
         _overflows(report),
         shared.components_table(report),
         _layer_energy(report),
@@ -88,6 +90,16 @@ def _with_total(rows: list[list[Cell]], unit: str = "") -> list[list[Cell]]:
     columns = list(zip(*rows, strict=True))[1:]
     totals = (sum(getattr(each, "value", 0) for each in column) for column in columns)
     return [*rows, ["total", *cells(totals, unit)]]
+
+
+def _host(report: FpgaFigures) -> Table:
+    rows: list[list[Cell]] = [
+        [layer.name, ", ".join(layer.operators), cell(layer.dram_bits // 8), cell(layer.cycles)]
+        for layer in report.layers
+        if layer.operators
+    ]
+    title = f"On the host, {_whose(report)}. Its computing is not counted"
+    return Table("host", title, ["layer", "operators", "bytes moved", "cycles counted"], rows)
 
 
 def _overflows(report: FpgaFigures) -> Table:

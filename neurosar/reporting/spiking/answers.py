@@ -43,7 +43,7 @@ def _fit(report: SpikingFigures) -> Words:
 
 def _accuracy(report: SpikingFigures) -> Words:
     if report.task in ("regression", "map"):
-        return task_views.how_right(report)
+        return task_views.how_right(report, report.mismatch, report.shown_chip)
     details, accuracy, chips = shared.confidence(report), report.accuracy, report.mismatch
     short = f"{accuracy.after.accuracy:.1%}" if accuracy else "No labels"
     if has_mismatch(report.findings):

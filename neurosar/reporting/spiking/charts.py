@@ -8,8 +8,8 @@ from neurosar.documents.drawing import BLUE, GREEN, GREY, ORANGE, WIDTH, in_unit
 from neurosar.reporting.charts import MOST_ROWS, Charts, draw_energy_by_layer
 from neurosar.reporting.spiking.figures import SpikingFigures
 from neurosar.reporting.spiking.mesh_chart import draw_mesh
-from neurosar.reporting.spiking.task_charts import draw_overlaps, draw_traces
 from neurosar.reporting.spreads import Spread
+from neurosar.reporting.task_charts import task_charts
 
 
 def charts(report: SpikingFigures) -> Charts:
@@ -18,8 +18,7 @@ def charts(report: SpikingFigures) -> Charts:
         "spread": (report.energy_spread, _energy_spread),
         "mesh": (report.mesh, draw_mesh),
         "mismatch": (report.mismatch and report.mismatch.accuracy, _mismatch),
-        "traces": (report.traces, draw_traces),
-        "iou": (report.overlaps, draw_overlaps),
+        **task_charts(report),
         "steps": (report.against_steps, _steps),
         "raster": (report.raster, _raster),
     }

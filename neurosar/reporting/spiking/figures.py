@@ -10,7 +10,6 @@ from neurosar.network.program_size import ProgramSize
 from neurosar.reporting.early_stop import EarlyStop
 from neurosar.reporting.figures import Figures
 from neurosar.reporting.mesh import MeshLoad
-from neurosar.reporting.scoring import ClassOverlap, OutputTrace
 from neurosar.reporting.spreads import AfterSteps, OverChips, Spread
 from neurosar.runs.layer_counts import LayerCounts
 from neurosar.runs.per_step import StepSpread
@@ -75,8 +74,6 @@ class SpikingFigures(Figures):
     shown_chip: str | None
     has_own_readout: bool = False
     ties: float | None = None
-    traces: tuple[OutputTrace, ...] = ()
-    overlaps: tuple[ClassOverlap, ...] = ()
     against_steps: tuple[AfterSteps, ...]
     early_stop: tuple[EarlyStop, ...]
 

@@ -1,0 +1,137 @@
+"""What a CNN's outputs mean. The readouts, labels and metrics are those of spiking networks."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from neurosar.data.feed import Feed
+from neurosar.data.labels import Classes, as_labels
+from neurosar.data.targets import USUALLY_IGNORED, labelled
+from neurosar.errors import NeurosarError
+from neurosar.fpga.graph import Cnn, Gather, Reshape, Resize
+from neurosar.network.readout import Readout
+from neurosar.network.readout_choice import Outlet, parsed
+from neurosar.network.signature import Signature
+from neurosar.runs.answers import kept_share
+from neurosar.runs.task_metrics import metrics_of
+
+_STEPS = ", from the last step"
+"""A CNN is read as a network of one step, which its users need not hear of."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """How outputs [samples, ...] become answers.
+
+    Attributes:
+        words: The readout, such as "map" or "regression". Without any, a vector gives a class.
+        threshold: If one channel stands for two classes, the value above which it gives class 1.
+
+    Example:
+        ```python
+        import numpy as np
+
+        from neurosar.fpga.task import Task
+
+        print(Task("map").answers(np.random.rand(4, 3, 8, 8)).shape)  # (4, 8, 8)
+        ```
+    """
+
+    words: str = ""
+    threshold: float | None = None
+
+    def readout(self, outputs: np.ndarray) -> Readout:
+        """Returns the readout of outputs with this shape."""
+        return _outlet(self.shape(outputs.shape[1:])).readout(self.words or None)
+
+    def described(self, outputs: np.ndarray) -> str:
+        """Says in words what such outputs give."""
+        return self.readout(outputs).described().replace(_STEPS, "")
+
+    def shape(self, output: tuple[int, ...]) -> tuple[int, ...]:
+        """Returns the shape that the readout takes, given that of one output."""
+        return output if self.threshold is None else (2, *output[1:])
+
+    def has_answers(self, outputs: np.ndarray) -> bool:
+        """Says whether such outputs give classes, maps of classes or a regression's values."""
+        return self.readout(outputs).has_answers(self.shape(outputs.shape[1:]))
+
+    def values(self, outputs: np.ndarray) -> np.ndarray:
+        """Returns the scores of the classes, or a regression's values."""
+        readout = self.readout(outputs)
+        if self.threshold is not None:
+            outputs = np.concatenate([np.full_like(outputs, self.threshold), outputs], 1)
+        return readout.finished(outputs, np.ones(len(outputs)))
+
+    def answers(self, outputs: np.ndarray) -> np.ndarray:
+        """Returns each sample's class, its map of classes, or its values."""
+        readout = self.readout(outputs)
+        readout.require_answers(self.shape(outputs.shape[1:]))
+        return readout.answers(self.values(outputs))
+
+    def kept(self, exact: np.ndarray, found: np.ndarray) -> float | None:
+        """Returns the share of the answers in `exact` that `found` keeps, whatever the task.
+
+        That is a share of the samples or of a map's places. Values have no answers to count, so
+        for them it is R2 against `exact`. It is None where the answers never change.
+        """
+        if self.has_answers(exact) and self.readout(exact).task != "regression":
+            return kept_share(self.answers(exact).ravel(), self.answers(found).ravel(), exact)
+        r2 = metrics_of(Readout(task="regression"), exact, found)["r2"]
+        return None if math.isnan(r2) else r2
+
+
+def labelled_task(
+    cnn: Cnn,
+    samples: int,
+    labels: object,
+    asked: object,
+    own_classes: Classes | None,
+    data_classes: Classes | None,
+) -> tuple[Task, np.ndarray | None, Classes | None, list[str]]:
+    """Returns the task that is asked for or shown by the labels, with labels, classes and notes."""
+    if not (asked is None or isinstance(asked, str)):
+        raise NeurosarError(
+            "A CNN's readout is words, such as 'map' or 'regression'. Apply a function to "
+            "run.output yourself."
+        )
+    shape = cnn.layers[-1].shape
+    output = shape[:1] if shape[1:] == (1, 1) else shape
+    threshold = _threshold(cnn) if shape[0] == 1 and _is_binary(output, labels, asked) else None
+    outlet = _outlet(Task(threshold=threshold).shape(output), own_classes)
+    feed = labelled(outlet, Feed(samples, 1, lambda _: iter(())), labels, data_classes, asked)
+    notes = [note.replace(_STEPS, "") for note in feed.notes]
+    if threshold is not None:
+        notes.append(f"The output has one channel, which gives class 1 above {threshold:g}.")
+    return Task(feed.readout.words, threshold), feed.labels, feed.classes, notes
+
+
+def _outlet(shape: tuple[int, ...], classes: Classes | None = None) -> Outlet:
+    signature = Signature(result_axes=("batch", *["value"] * len(shape)))
+    return Outlet(shape, signature, classes, Readout("last"), is_read_out=True)
+
+
+def _is_binary(output: tuple[int, ...], labels: object, asked: str | None) -> bool:
+    """Says whether an output of one channel stands for two classes."""
+    named = parsed(asked) if asked else {}
+    is_map = sum(side > 1 for side in output) > 1
+    if "task" in named:
+        return named["task"] == "map" or (named["task"] == "classes" and output == (1,))
+    if labels is None or not (is_map or output == (1,)):
+        return False
+    found = as_labels(labels)
+    ignored = [named["ignore"]] if "ignore" in named else USUALLY_IGNORED
+    is_mask = found.dtype.kind in "buif" and np.isin(found, [0, 1, *ignored]).all()
+    return bool(is_mask and (found == 1).any())
+
+
+def _threshold(cnn: Cnn) -> float:
+    """Returns 0.5 for a probability, and 0 for a score that has been through no sigmoid."""
+    layers = {layer.name: layer for layer in cnn.layers}
+    last = cnn.layers[-1]
+    while not last.activation and isinstance(last.operation, Reshape | Gather | Resize):
+        if last.inputs[0] not in layers:
+            break
+        last = layers[last.inputs[0]]
+    return 0.5 if last.activation and "sigmoid" in last.activation.function else 0.0

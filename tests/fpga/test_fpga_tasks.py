@@ -1,0 +1,90 @@
+"""Maps, regressions and the host's layers, from `emulate` to the report."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import jaccard_score, r2_score
+from torch import nn
+from torch.nn import functional as F
+
+import neurosar
+from neurosar.errors import NeurosarError
+from neurosar.fpga.task import Task
+
+pytestmark = pytest.mark.filterwarnings("ignore::neurosar.NeurosarWarning")
+IMAGES = torch.rand(12, 2, 8, 8, generator=torch.Generator().manual_seed(0))
+
+
+class UNet(nn.Module):
+    def __init__(self, classes):
+        super().__init__()
+        torch.manual_seed(0)
+        self.down = nn.Sequential(nn.Conv2d(2, 8, 3, 2, 1), nn.GroupNorm(2, 8), nn.ReLU())
+        self.norm, self.up = nn.LayerNorm(8), nn.ConvTranspose2d(8, 4, 4, 2, 1)
+        self.head = nn.Conv2d(12, classes, 1, bias=False)
+
+    def forward(self, x):
+        low = self.norm(self.down(x).movedim(1, 3)).movedim(3, 1)
+        resized = F.interpolate(low, scale_factor=2, mode="bilinear")
+        return self.head(torch.cat([F.gelu(self.up(low)), resized], 1))
+
+
+def emulate(model, data=IMAGES, **options):
+    return neurosar.fpga.emulate(model, data, method="direct", target="zynq7020", **options)
+
+
+def test_a_map_gets_the_iou_of_scikit_learn_and_keeps_it_in_its_file(tmp_path):
+    model = UNet(3)
+    exact = model(IMAGES).argmax(1).numpy()
+    labels = np.where(np.arange(8) < 2, np.roll(exact, 1, 0), exact).astype(np.uint8)
+    labels[:, 0] = 255
+    np.savez(tmp_path / "maps.npz", images=IMAGES, labels=labels, classes=["sea", "land", "ship"])
+    emulate(model, tmp_path / "maps.npz", bits=8, limit=10).save(tmp_path / "run.h5")
+    run = neurosar.load(tmp_path / "run.h5")
+    report, true = neurosar.report(run), labels[:10, 1:].ravel()
+    assert np.array_equal(run.float_predictions, exact[:10])
+    for metrics, answers in (
+        (report.metrics, run.predictions),
+        (report.original_metrics, exact[:10]),
+    ):
+        answers = answers[:, 1:].ravel()
+        assert metrics["iou"] == pytest.approx(jaccard_score(true, answers, average="macro"))
+        assert metrics["accuracy"] == (true == answers).mean()
+    assert report.same_predictions == (run.predictions == exact[:10]).mean()
+    assert [each.name for each in report.overlaps] == ["sea", "land", "ship"]
+    assert all(words in str(report) for words in ("IoU", "group_norm", "the host's computing"))
+    assert "step" not in str(report)
+
+    (host,) = (layer for layer in report.layers if layer.unit == "host")
+    assert (host.name, host.operators, host.multiplies) == ("down.1", ("group_norm",), 0)
+    assert host.words["dram"]["activations"] == {"read": 8 * 4 * 4, "write": 8 * 4 * 4}
+
+
+@pytest.mark.parametrize("last", [nn.Identity(), nn.Sigmoid()], ids=str)
+def test_one_channel_stands_for_two_classes(last):
+    model = nn.Sequential(nn.Conv2d(2, 1, 1), last)
+    model[0].weight.data, model[0].bias.data = torch.ones(1, 2, 1, 1), -torch.ones(1)
+    masks = (IMAGES.sum(1, keepdim=True) > 1).float()
+    assert neurosar.report(emulate(model, labels=masks)).original_metrics["iou"] == 1
+
+
+def test_a_regression_gets_the_r2_of_scikit_learn():
+    model = nn.Sequential(nn.Flatten(), nn.Linear(128, 3))
+    targets = (model(IMAGES) + 0.05 * IMAGES[:, 0, 0, :3]).detach().numpy()
+    run = emulate(model, labels=targets, bits=6)
+    report = neurosar.report(run)
+    assert (report.task, report.same_predictions) == ("regression", None)
+    assert report.metrics["r2"] == pytest.approx(r2_score(targets, run.output), abs=1e-5)
+    kept = r2_score(run.float_output, run.output)
+    assert run.task.kept(run.float_output, run.output) == pytest.approx(kept, abs=1e-5)
+
+
+def test_an_image_is_no_map_of_classes_unless_something_says_so():
+    exact = np.random.default_rng(0).random((4, 3, 5, 5))
+    found = exact.copy()
+    found[0] = np.eye(3)[(exact[0].argmax(0) + 1) % 3].transpose(2, 0, 1)
+    assert Task("map").kept(exact, found) == 0.75
+    with pytest.raises(NeurosarError, match="readout='map'"):
+        Task().answers(exact)
+    with pytest.raises(NeurosarError, match="readout is words"):
+        emulate(nn.Conv2d(2, 3, 1), readout=np.argmax)
