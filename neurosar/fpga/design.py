@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
 from neurosar.errors import DoesNotFitError
 from neurosar.fpga.axes import ceil_div
@@ -19,6 +19,13 @@ Lanes = Annotated[int, Field(ge=1, le=1024)]
 Depth = Annotated[int, Field(ge=1, le=1 << 26)]
 Bytes = Annotated[int, Field(ge=0, le=1 << 40)]
 Spectra = Literal["stored", "on-chip"]
+Bits = Annotated[int, Field(ge=4, le=20)]
+Widths = Annotated[
+    tuple[tuple[str, Bits], ...],
+    BeforeValidator(lambda given: tuple(given.items()) if isinstance(given, dict) else given),
+    PlainSerializer(dict),
+]
+"""A dict from layers to bits, which is held as pairs so that a design can be hashed."""
 
 PLANNED_DEPTHS = "accumulator_depth", "input_depth", "overlap_depth"
 """These depths decide which plans a unit can run, but change the counts of none."""
@@ -52,9 +59,9 @@ class Words(Section):
         ```
     """
 
-    activation: Annotated[int, Field(ge=4, le=20)] = 16
-    weight: Annotated[int, Field(ge=4, le=20)] = 16
-    kernel: Annotated[int, Field(ge=4, le=20)] | None = None
+    activation: Bits = 16
+    weight: Bits = 16
+    kernel: Bits | None = None
     spectrum: Annotated[int, Field(ge=6, le=30)] = 24
     twiddle: Annotated[int, Field(ge=4, le=24)] = 16
     accumulator: Annotated[int, Field(ge=8, le=60)] = 48
@@ -228,6 +235,7 @@ class Design(Section):
         clock_mhz: The clock at which the design runs, if it is not the hardware file's.
         port_bits: The bits that its ports to the DRAM move in a cycle, if they are the limit.
         host_ms: The host's time for a call of its runtime, if it is not the hardware file's.
+        widths: The layers whose bits are not those of `words`, given as a dict by their names.
 
     Example:
         ```python
@@ -245,6 +253,7 @@ class Design(Section):
     clock_mhz: Annotated[float, Field(ge=1, le=1e4)] | None = None
     port_bits: Annotated[int, Field(ge=1, lt=1 << 20)] | None = None
     host_ms: Annotated[float, Field(ge=0, le=1e6)] | None = None
+    widths: Widths = ()
 
     def at(self, bits: int | None) -> "Design":
         """Returns the design as a layer of another width uses it, which is on the array alone.
@@ -304,7 +313,7 @@ class Plan:
     blocks: int = 1
     output_groups: int = 1
     spectra: Spectra = "stored"
-    bits: Annotated[int, Field(ge=4, le=20)] | None = None
+    bits: Bits | None = None
 
     @property
     def uses_fft(self) -> bool:

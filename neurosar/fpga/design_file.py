@@ -12,11 +12,13 @@ from neurosar.fpga.run import FpgaRun, load_fpga_run
 from neurosar.support.files import write_text
 from neurosar.targets.reading import read_yaml, validated
 
+VERSION = 2
+"""Version 1 has only lanes, depths and words."""
 MAX_FILE_BYTES = 1 << 16
 
 
 class _Stored(Design):
-    format_version: Annotated[int, Field(ge=1, le=1)] = 1
+    format_version: Annotated[int, Field(ge=1, le=VERSION)] = VERSION
 
     @field_validator("array", "fft", mode="before")
     @classmethod
@@ -44,5 +46,5 @@ def load_design(given: Design | Mapping[str, object] | FpgaRun | str | Path) -> 
 
 
 def save_design(design: Design, path: str | Path) -> None:
-    content = {"format_version": 1} | design.model_dump(exclude_none=True)
+    content = {"format_version": VERSION} | design.model_dump(exclude_none=True)
     write_text(Path(path), yaml.safe_dump(content, sort_keys=False))
