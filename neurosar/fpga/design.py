@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
 from neurosar.errors import DoesNotFitError
 from neurosar.fpga.axes import ceil_div
@@ -17,10 +17,25 @@ from neurosar.targets.figures import Section
 
 Lanes = Annotated[int, Field(ge=1, le=1024)]
 Depth = Annotated[int, Field(ge=1, le=1 << 26)]
+Bytes = Annotated[int, Field(ge=0, le=1 << 40)]
 Spectra = Literal["stored", "on-chip"]
+Bits = Annotated[int, Field(ge=4, le=20)]
+Widths = Annotated[
+    tuple[tuple[str, Bits], ...],
+    BeforeValidator(lambda given: tuple(given.items()) if isinstance(given, dict) else given),
+    PlainSerializer(dict),
+]
+"""A dict from layers to bits, which is held as pairs so that a design can be hashed."""
 
 PLANNED_DEPTHS = "accumulator_depth", "input_depth", "overlap_depth"
 """These depths decide which plans a unit can run, but change the counts of none."""
+
+PAIRED_BITS = 8
+"""Two products of factors up to this wide can share a multiplier."""
+MULTIPLIER_BITS = 24
+"""An output channel's sums are brought to their scale by a factor of this width and a shift."""
+CHANNEL_BITS = 32 + MULTIPLIER_BITS + 6
+"""An output channel of the array has a bias, that factor and that shift."""
 
 
 class Words(Section):
@@ -28,9 +43,11 @@ class Words(Section):
 
     Attributes:
         activation: The width of the maps in DRAM, from 4 to 20.
-        weight: The width of kernels and of their transforms, from 4 to 20.
-        spectrum: The width of a bias, and of a real or an imaginary part inside a transform. It
-            must exceed `activation` and `weight`, and is at most 30.
+        weight: The width of kernels, from 4 to 20.
+        kernel: The width of the FFT engine's kernels, and the most for Winograd's transformed ones,
+            from `weight` to 20. By default it is `weight`.
+        spectrum: The width of a real or an imaginary part inside a transform. It must exceed
+            `activation` and `kernel`, and is at most 30.
         twiddle: The width of the FFT's constant factors, from 4 to 24.
         accumulator: The width of sums over input channels, from `spectrum` to 60.
 
@@ -42,8 +59,9 @@ class Words(Section):
         ```
     """
 
-    activation: Annotated[int, Field(ge=4, le=20)] = 16
-    weight: Annotated[int, Field(ge=4, le=20)] = 16
+    activation: Bits = 16
+    weight: Bits = 16
+    kernel: Bits | None = None
     spectrum: Annotated[int, Field(ge=6, le=30)] = 24
     twiddle: Annotated[int, Field(ge=4, le=24)] = 16
     accumulator: Annotated[int, Field(ge=8, le=60)] = 48
@@ -52,20 +70,38 @@ class Words(Section):
     def of(cls, bits: int) -> "Words":
         """Returns the usual widths for activations and weights of `bits`.
 
-        Transforms get 8 guard bits, and sums get 16 bits more than a product.
+        Transforms of narrow words get enough guard bits to lose nothing, as far as one hardware
+        multiplier of 24 x 16 bits holds them.
         """
+        kernel = max(bits, min(bits + 6, 16))
         return cls(
             activation=bits,
             weight=bits,
-            spectrum=bits + 8,
-            twiddle=max(bits, 10),
-            accumulator=2 * bits + 16,
+            kernel=kernel if kernel > bits else None,
+            spectrum=max(bits + 8, min(bits + 12, 24)),
+            twiddle=kernel,
+            accumulator=max(2 * bits + 16, min(2 * bits + 20, 48)),
         )
+
+    @property
+    def transformed(self) -> int:
+        """The width of transformed kernels."""
+        return self.kernel or self.weight
+
+    def winograd(self, tile: int) -> tuple[int, int]:
+        """Returns the widths of the inputs and the kernels that F(tile, 3) multiplies."""
+        inputs, kernels = {2: (3, 4), 4: (8, 6)}[tile]  # what the transforms add
+        inputs = min(self.activation + inputs, self.spectrum)
+        return inputs, min(self.weight + kernels, self.transformed)
 
     @model_validator(mode="after")
     def _widens(self) -> "Words":
-        if not max(self.activation, self.weight) < self.spectrum <= self.accumulator:
-            raise ValueError("spectrum must exceed activation and weight, and fit the accumulator")
+        if self.transformed < self.weight:
+            raise ValueError("kernel must be at least weight")
+        if not max(self.activation, self.transformed) < self.spectrum <= self.accumulator:
+            raise ValueError(
+                "spectrum must exceed activation and weight and kernel, and fit the accumulator"
+            )
         return self
 
 
@@ -129,6 +165,12 @@ class Array(Unit):
             for none.
         weight_depth: The depth of each multiplier's buffer of weights.
         tile_depth: The depth of the buffers for pixels on their way in and out.
+        pixel_lanes: The number of a tile's rows that are worked on at once, each by its own grid of
+            multipliers, with the same weights. It must be 1 with `winograd`.
+        paired: Whether each multiplier takes two rows at once in direct layers of up to 8 bits.
+        double_rate: Whether the DSP blocks run at twice the clock, so that half as many serve.
+        window_lanes: If not 0, pools and depthwise layers run beside the multipliers, on so many
+            pixels of `out_lanes` channels at once, with one tap in a cycle.
 
     Example:
         ```python
@@ -141,6 +183,43 @@ class Array(Unit):
     winograd: Literal[0, 2, 4] = 0
     weight_depth: Depth = 64
     tile_depth: Depth = 512
+    pixel_lanes: Lanes = 1
+    paired: bool = False
+    double_rate: bool = False
+    window_lanes: Annotated[int, Field(ge=0, le=1024)] = 0
+
+    @model_validator(mode="after")
+    def _transforms_one_pixel(self) -> "Array":
+        if self.winograd and self.pixel_lanes > 1:
+            raise ValueError("an array with winograd must have one pixel lane")
+        return self
+
+    def rows_at_once(self, words: Words) -> int:
+        """Returns how many rows of a direct layer with these `words` it multiplies at once."""
+        return self.pixel_lanes * (1 + (self.paired and can_pair(words)))
+
+
+def can_pair(words: Words) -> bool:
+    return max(words.activation, words.weight) <= PAIRED_BITS
+
+
+class Store(Section):
+    """The on-chip memory that keeps data from one layer, or one image, to the next.
+
+    Attributes:
+        maps: The bytes for maps between layers.
+        weights: The bytes for weights, which are loaded once, before the first image.
+
+    Example:
+        ```python
+        from neurosar.fpga.design import Store
+
+        store = Store(maps=512 * 1024)
+        ```
+    """
+
+    maps: Bytes = 0
+    weights: Bytes = 0
 
 
 class Design(Section):
@@ -152,6 +231,11 @@ class Design(Section):
         array: The multiplier array, which every design has.
         fft: The FFT engine, or None for a design that runs no FFT method.
         words: The widths of the fixed-point words.
+        store: The memory for whole maps and weights. Without it, all lie in DRAM.
+        clock_mhz: The clock at which the design runs, if it is not the hardware file's.
+        port_bits: The bits that its ports to the DRAM move in a cycle, if they are the limit.
+        host_ms: The host's time for a call of its runtime, if it is not the hardware file's.
+        widths: The layers whose bits are not those of `words`, given as a dict by their names.
 
     Example:
         ```python
@@ -165,6 +249,11 @@ class Design(Section):
     array: Array
     fft: FftEngine | None = None
     words: Words = Words()
+    store: Store = Store()
+    clock_mhz: Annotated[float, Field(ge=1, le=1e4)] | None = None
+    port_bits: Annotated[int, Field(ge=1, lt=1 << 20)] | None = None
+    host_ms: Annotated[float, Field(ge=0, le=1e6)] | None = None
+    widths: Widths = ()
 
     def at(self, bits: int | None) -> "Design":
         """Returns the design as a layer of another width uses it, which is on the array alone.
@@ -185,7 +274,8 @@ class Design(Section):
             raise DoesNotFitError(f"{bits} bits take {joined} lanes, and the array has {fewest}")
         lanes = {"in_lanes": array.in_lanes // joined, "out_lanes": array.out_lanes // joined}
         lanes["weight_rows"] = math.gcd(array.weight_rows, lanes["in_lanes"])
-        return Design(array=array.model_copy(update=lanes), words=Words.of(bits))
+        used = {"array": array.model_copy(update=lanes), "fft": None, "words": Words.of(bits)}
+        return self.model_copy(update=used)
 
 
 @dataclass(frozen=True)
@@ -223,7 +313,7 @@ class Plan:
     blocks: int = 1
     output_groups: int = 1
     spectra: Spectra = "stored"
-    bits: Annotated[int, Field(ge=4, le=20)] | None = None
+    bits: Bits | None = None
 
     @property
     def uses_fft(self) -> bool:
@@ -261,3 +351,7 @@ class Dram:
         """Returns the cycles of transfers whose bits are packed densely into a port's beats."""
         beat_bits = min(port_bits, self.bits_per_cycle)
         return self.cycles(ceil_div(bits, beat_bits), beat_bits)
+
+
+ON_CHIP = Dram(1 << 24, burst_gap=0)
+"""The timing of the store, which keeps up with any port."""
