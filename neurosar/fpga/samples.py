@@ -40,18 +40,28 @@ def open_images(given: object, part: str | None = None, usual_part: str = "test"
     return dataset
 
 
-def shape_of(dataset: Dataset, expected: Shape | None = None) -> Shape:
-    """Give the channels, rows and columns of one image. Data may leave out a lone channel."""
+def shape_of(dataset: Dataset, asked: Shape | None = None) -> Shape:
+    """Give the channels, rows and columns to import a model for. Data may lack a lone channel."""
     sizes = tuple(dataset.arrays[0].shape)
     shape = image_shape((1, *sizes[1:])[-3:])
     is_channels_last = len(sizes) == 4 and has_channels_last(shape)
-    if shape == expected or not (expected or is_channels_last):
-        return shape
-    wanted = ", ".join(map(str, expected or ("channels", "rows", "columns")))
-    advice = "Move the channels first." if is_channels_last else "Images are never resized here."
+    return asked or ((shape[2], shape[0], shape[1]) if is_channels_last else shape)
+
+
+def _has_channels_last(dataset: Dataset, subject: Subject) -> bool:
+    """Refuse images of another shape. Only a model with its channels last takes them so."""
+    sizes, (channels, *places) = list(dataset.arrays[0].shape), subject.cnn.input_shape
+    is_last = sizes[1:] == [*places, channels]
+    if is_last and subject.takes_channels_last:
+        return True
+    if [1, *sizes[1:]][-3:] == [channels, *places]:
+        return False
+    is_last = is_last or (len(sizes) == 4 and has_channels_last(image_shape(sizes[1:])))
+    is_misplaced = is_last and not subject.takes_channels_last
+    advice = "Move the channels first." if is_misplaced else "Images are never resized here."
     raise NeurosarError(
-        f"The model takes [samples, {wanted}], but the images ({dataset.name}) have shape "
-        f"{list(sizes)}. {advice}"
+        f"The model takes [samples, {channels}, {places[0]}, {places[1]}], but the images "
+        f"({dataset.name}) have shape {sizes}. {advice}"
     )
 
 
@@ -89,13 +99,15 @@ class Samples:
     must_be_unit: bool
     """It is set if the normalisation is the weights' own, which floats may have had already."""
     is_uint8: bool
+    has_channels_last: bool
     notes: tuple[str, ...]
 
     @classmethod
     def of(
         cls, dataset: Dataset, subject: Subject, asked: Normalisation | None, limit: int | None
     ) -> "Samples":
-        shape, images = shape_of(dataset, subject.cnn.input_shape), dataset.arrays[0]
+        shape, images = subject.cnn.input_shape, dataset.arrays[0]
+        is_last = _has_channels_last(dataset, subject)
         count = min(images.shape[0], limit or images.shape[0])
         normalisation = asked or subject.normalisation
         is_uint8 = next(slices(images, 1)).dtype == np.uint8
@@ -105,9 +117,8 @@ class Samples:
                 "Divide them by 255."
             )
         notes = notes_on(dataset, subject.preprocessing)
-        return cls(
-            dataset, shape, count, normalisation, normalisation is not asked, is_uint8, notes
-        )
+        must_be_unit = normalisation is not asked
+        return cls(dataset, shape, count, normalisation, must_be_unit, is_uint8, is_last, notes)
 
     @property
     def name(self) -> str:
@@ -127,6 +138,7 @@ class Samples:
     def batches(self, size: int) -> Iterator[np.ndarray]:
         done = 0
         for part in pixels_of(self._first(size)):
+            part = np.moveaxis(part, 3, 1) if self.has_channels_last else part
             images = part.reshape(len(part), *self.shape)
             self._check(images, done)
             if self.normalisation:

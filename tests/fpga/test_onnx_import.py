@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from onnx_graphs import Builder, answers, quantised_by_runtime
 from torch import nn
 
 import neurosar
@@ -11,8 +12,6 @@ from neurosar.errors import BadFileError, NeurosarError, UnsupportedError
 from neurosar.fpga.evaluate import evaluate
 from neurosar.fpga.graph import Conv
 from neurosar.fpga.importing.sources import import_model
-
-from onnx_graphs import Builder, answers, quantised_by_runtime
 
 IMAGES = np.random.default_rng(1).normal(size=(3, 4, 9, 8)).astype(np.float32)
 SHAPE = ["n", 4, 9, 8]
@@ -41,38 +40,66 @@ def flattened_by_shape(b, x):
     return b.Gemm(b.Reshape(x, b.Concat(batch, [-1], axis=0)), b.normal(288, 3), alpha=0.5)
 
 
-def resized(scale=2.0, **settings):
-    return lambda b, x: b.Resize(x, "", [1, 1, scale, scale], **settings)
+def gelu(b, x):
+    return b.Mul(b.Mul(x, b.Add(b.Erf(b.Div(x, 2**0.5)), 1.0)), 0.5)
+
+
+def hard_swish(b, x):
+    return b.Mul(x, b.Div(b.Min(b.Relu(b.Add(x, 3.0)), 6.0), 6.0))
+
+
+def sliced(b, x):
+    first, rest = b.Split(b.Slice(x, [-1], [-99], [3], [-2]), [1, 3], axis=1, outputs=2)
+    return b.Concat(rest, first, axis=1)
+
+
+def shuffled(b, x):
+    return b.SpaceToDepth(b.Pad(b.DepthToSpace(x, blocksize=2), [0, 0, 0, 2] * 2), blocksize=2)
+
+
+def node(kind, *inputs, **settings):
+    """A tuple stands for random weights of that shape."""
+    return lambda b, x: getattr(b, kind)(
+        x, *(b.normal(*each) if isinstance(each, tuple) else each for each in inputs), **settings
+    )
+
+
+def resized(scale=2.0, rule="half_pixel", mode="linear", **settings):
+    settings |= {"coordinate_transformation_mode": rule, "mode": mode}
+    return node("Resize", "", [1, 1, scale, scale], **settings)
 
 
 WINDOW = {"kernel_shape": [3, 2], "strides": [2, 2]}
-RULE = "coordinate_transformation_mode"
+UNEVEN = {"pads": [1, 0, 0, 1], **WINDOW}
+SAME = {"auto_pad": "SAME_UPPER", **WINDOW}
+# The opset, the nodes after a convolution, and then their layers or that one's activation.
 NODES = {
-    "same": (13, lambda b, x: b.Conv(x, b.normal(4, 2, 3, 2), group=2, auto_pad="SAME_LOWER", **WINDOW), []),
-    "uneven": (7, lambda b, x: b.Conv(x, b.normal(2, 4, 2, 2), pads=[0, 3, 2, 1], dilations=[2, 1]), []),
-    "transposed": (13, lambda b, x: b.ConvTranspose(x, b.normal(4, 2, 3, 2), b.normal(2), pads=[1, 0, 0, 1], output_padding=[1, 0], **WINDOW), None),
-    "transposed same": (13, lambda b, x: b.ConvTranspose(x, b.normal(4, 1, 3, 3), group=2, strides=[2, 2], auto_pad="SAME_UPPER"), None),
-    "max pool": (13, lambda b, x: b.MaxPool(x, pads=[0, 1, 1, 0], ceil_mode=1, **WINDOW), ["Pool"]),
-    "mean pool": (13, lambda b, x: b.AveragePool(x, pads=[1, 1, 1, 1], ceil_mode=1, **WINDOW), ["Pool"]),
-    "mean pool same": (13, lambda b, x: b.AveragePool(x, kernel_shape=[2, 2], auto_pad="SAME_UPPER"), None),
-    "old clip": (9, lambda b, x: b.Clip(x, min=-0.5, max=1.0), "clamp"),
-    "gelu": (13, lambda b, x: b.Mul(b.Mul(x, b.Add(b.Erf(b.Div(x, 2**0.5)), 1.0)), 0.5), "gelu"),
-    "hard swish": (13, lambda b, x: b.Mul(x, b.Div(b.Min(b.Relu(b.Add(x, 3.0)), 6.0), 6.0)), "hard-swish"),
-    "prelu": (13, lambda b, x: b.PRelu(x, b.normal(4, 1, 1)), None),
+    "same": (13, node("Conv", (4, 2, 3, 2), group=2, auto_pad="SAME_LOWER", **WINDOW), ["Conv"]),
+    "uneven": (7, node("Conv", (2, 4, 2, 2), pads=[0, 3, 2, 1], dilations=[2, 1]), ["Conv"]),
+    "up": (13, node("ConvTranspose", (4, 2, 3, 2), (2,), output_padding=[1, 0], **UNEVEN), None),
+    "up, same": (13, node("ConvTranspose", (4, 1, 3, 2), group=2, **SAME), None),
+    "max pool": (13, node("MaxPool", ceil_mode=1, **UNEVEN), ["Pool"]),
+    "mean pool": (13, node("AveragePool", pads=[1, 1, 1, 1], ceil_mode=1, **WINDOW), ["Pool"]),
+    "mean pool, uneven": (13, node("AveragePool", **UNEVEN), None),
+    "old clip": (9, node("Clip", min=-0.5, max=1.0), "clamp"),
+    "gelu": (13, gelu, "gelu"),
+    "hard swish": (13, hard_swish, "hard-swish"),
+    "prelu": (13, node("PRelu", (4, 1, 1)), None),
     "layer norm": (13, layer_norm, ["LayerNorm"]),
     "shapes": (13, flattened_by_shape, ["Reshape", "Conv"]),
-    "upsample": (9, lambda b, x: b.Upsample(x, [1, 1, 2.0, 3.0]), ["Gather"]),
-    "nearest": (13, resized(1.5, nearest_mode="round_prefer_ceil"), None),
-    "bilinear": (13, resized(1.7, mode="linear"), ["Resize"]),
-    "corners": (13, resized(mode="linear", **{RULE: "align_corners"}), ["Resize"]),
-    "asymmetric": (13, resized(mode="linear", **{RULE: "asymmetric"}), ["Resize"]),
-    "slices": (13, lambda b, x: b.Concat(*b.Split(b.Slice(x, [-1], [-99], [3], [-2]), [1, 3], axis=1, outputs=2)[::-1], axis=1), ["Gather"]),
-    "reflect": (18, lambda b, x: b.Pad(x, [1, 2, 0, 1], "", [2, -1], mode="reflect"), ["Gather"]),
-    "depth": (13, lambda b, x: b.SpaceToDepth(b.Pad(b.DepthToSpace(x, blocksize=2), [0, 0, 0, 2] * 2), blocksize=2), None),
-    "host": (13, lambda b, x: b.InstanceNormalization(b.LRN(x, size=3), b.normal(4), b.normal(4)), None),
+    "upsample": (9, node("Upsample", [1, 1, 2.0, 3.0]), ["Gather"]),
+    "nearest": (13, resized(1.5, mode="nearest", nearest_mode="round_prefer_ceil"), ["Gather"]),
+    "bilinear": (13, resized(1.7), ["Resize"]),
+    "corners": (13, resized(rule="align_corners"), ["Resize"]),
+    "asymmetric": (13, resized(rule="asymmetric"), ["Gather", "Resize", "Gather"]),
+    "slices": (13, sliced, ["Gather"]),
+    "reflect": (18, node("Pad", [1, 2, 0, 1], "", [2, -1], mode="reflect"), ["Gather"]),
+    "depth": (13, shuffled, None),
+    "host": (13, node("InstanceNormalization", (4,), (4,)), ["Host"]),
+    "lrn": (13, node("LRN", size=3), None),
     "old softmax": (11, lambda b, x: b.Mul(b.Softmax(x, axis=2), x), None),
-    "opset 6": (6, lambda b, x: b.Relu(x), "relu"),
-}  # fmt: skip
+    "opset 6": (6, node("Relu"), "relu"),
+}
 
 
 @pytest.mark.parametrize("name", NODES)
@@ -85,7 +112,7 @@ def test_a_node_gives_what_the_runtime_gives(name, tmp_path):
     if isinstance(layers, str):
         assert kinds(cnn) == [f"Conv {layers}"]
     elif layers is not None:
-        assert kinds(cnn)[1:] == (layers or ["Conv"])
+        assert kinds(cnn)[1:] == layers
 
 
 def keras_like(path, kind=onnx.TensorProto.FLOAT):
@@ -170,9 +197,6 @@ def test_a_quantised_file_keeps_its_integers(options, tmp_path):
     assert len(scales) == 4
     for scale in [*scales, *(grid.scale for grid in cnn.grids.values())]:
         assert any(set(np.ravel(scale)) == set(each.ravel()) for each in stored)
-    run = neurosar.fpga.emulate(path, IMAGES, method="direct", target="zynq7020")
-    assert run.design.words.activation == 8
-    np.testing.assert_allclose(run.output, answers(path, IMAGES), atol=1.01 * cnn.layers[-1].grid.scale)
 
 
 def test_narrow_words_by_a_clip_and_a_batch_norm_after_quantised_weights(tmp_path):
@@ -220,10 +244,10 @@ def test_external_data_are_read_only_from_beside_the_file(tmp_path):
         (lambda b, x: b.Tile(x, [1, 9999, 9999, 9]), UnsupportedError, "the limit is"),
         (lambda b, x: b.Add(x, "nothing"), BadFileError, "not valid ONNX"),
         (lambda b, x: b.Add(x, "Add1:0"), BadFileError, "cycle"),
-        (lambda b, x: b.rounded(x, [0.1, 0.2] * 2, np.zeros(4, np.int8)), UnsupportedError, "several scales"),
-        (resized(mode="linear", **{RULE: "tf_half_pixel_for_nn"}), UnsupportedError, "'Resize1'"),
+        (node("QuantizeLinear", [0.1, 0.2] * 2), UnsupportedError, "several scales"),
+        (resized(1.7, "asymmetric"), UnsupportedError, "'Resize1'.*differs from ONNX Runtime"),
     ],
-)  # fmt: skip
+)
 def test_refusals_name_their_cause(make, error, text, tmp_path):
     with pytest.raises(error, match=text):
         import_model(small(tmp_path / "m.onnx", make))

@@ -39,7 +39,11 @@ class Fuser:
         # BatchNorms go into the layer before them where they can, and only else into the next.
         backward = self._into_source, self._past_shuffle, self._branches, self._padding, self._gate
         # A LayerNorm's gain goes into the next weights where it can, which keeps its outputs alike.
-        for rules in (backward, (*backward, self._into_reader), (self._into_layer_norm,)):
+        for rules in (
+            backward,
+            (*backward, self._into_reader, self._reordering),
+            (self._into_layer_norm,),
+        ):
             changed = True
             while changed:
                 changed = False
@@ -148,6 +152,24 @@ class Fuser:
         weight = conv.weight * scale.astype(np.float32)[:, :, None, None]
         bias = (conv.bias + (conv.weight.sum(axis=(2, 3)) * shift).sum(axis=1)).astype(np.float32)
         operation = replace(conv, weight=weight, bias=bias)
+        return replace(layer, operation=operation, inputs=source.inputs), layer.name
+
+    def _reordering(self, layer: CnnLayer) -> tuple[CnnLayer, str] | None:
+        """A linear layer reads a vector in any order, such as a map's with its channels last."""
+        conv = layer.operation
+        if not isinstance(conv, Conv) or conv.groups > 1:
+            return None
+        source = self.layers[layer.inputs[0]]
+        while isinstance(source.operation, Reshape) and source.inputs:
+            source = self.layers[source.inputs[0]]
+        gather, vector = source.operation, (conv.weight.shape[1], 1, 1)
+        if not isinstance(gather, Gather) or source.activation or source.shape != vector:
+            return None
+        order = np.argsort(gather.channels)
+        is_all = np.array_equal(gather.channels[order], np.arange(len(order)))
+        if not is_all or self.draft.shape(source.inputs[0]) != vector:
+            return None
+        operation = replace(conv, weight=np.ascontiguousarray(conv.weight[:, order]))
         return replace(layer, operation=operation, inputs=source.inputs), layer.name
 
     def _padding(self, layer: CnnLayer) -> tuple[CnnLayer, str] | None:

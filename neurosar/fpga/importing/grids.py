@@ -98,7 +98,7 @@ class _Placing:
         return replace(source, activation=activation) if is_on_grid else None
 
     def finished(self) -> list[CnnLayer]:
-        layers = []
+        layers: list[CnnLayer] = []
         for layer in self.layers.values():
             if isinstance(layer.operation, graph.Concat) and not layer.grid:
                 # Joined maps share a grid, so these get one of their own.

@@ -23,7 +23,7 @@ _KEEP_AXES = *CURVES, "Cast", "Identity", "Pad", "QuantizeLinear", "DequantizeLi
 
 
 def import_onnx(path: Path, asked: Shape | None, data_shape: Shape | None) -> Subject:
-    """The input shape is the file's. Sizes that it leaves open are those asked for, or the data's."""
+    """The input shape is the file's. Open sizes are those asked for, or else the data's."""
     model, notes = read_model(path), []
     with blaming(path), inferring():
         if lowering.to_float32(model):
@@ -74,7 +74,7 @@ def _input_shape(
     given = asked or data_shape
     if given and len(first) < 3 and not is_last and math.prod(given) == math.prod(first):
         return given, (1, *declared)
-    if given and not asked and is_last and has_channels_last(given):
+    if given and not asked and is_last and given[0] != wanted[0] == given[2]:
         given = given[2], given[0], given[1]
     shown = ", ".join(str(size or "any") for size in wanted)
     if not (given or all(wanted)):

@@ -156,14 +156,12 @@ def _round(node: Node, x: Tensor) -> Tensor:
     return torch.fake_quantize_per_tensor_affine(x, grid.scale, grid.zero, grid.low, grid.high)
 
 
+_AS_IN_TORCH = """
+    Abs Add Ceil Cos Div Erf Exp Floor Greater Less Log Mul Neg Reciprocal Relu Round Sigmoid Sign
+    Sin Sqrt Sub Tanh Where
+"""
 CURVES: dict[str, Operator] = {
-    **{
-        kind: _plain(getattr(torch, kind.lower()))
-        for kind in (
-            "Abs Add Ceil Cos Div Erf Exp Floor Greater Less Log Mul Neg Reciprocal Relu Round "
-            "Sigmoid Sign Sin Sqrt Sub Tanh Where"
-        ).split()
-    },
+    **{kind: _plain(getattr(torch, kind.lower())) for kind in _AS_IN_TORCH.split()},
     "Celu": _plain(F.celu, alpha=1.0),
     "Clip": _clip,
     "Elu": _plain(F.elu, alpha=1.0),

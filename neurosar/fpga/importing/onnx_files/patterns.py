@@ -66,7 +66,7 @@ def _layer_norm(node: Node, makers: dict[str, Node]) -> Node | None:
         return maker if maker and maker.kind in kinds else None
 
     def axes(mean: Node) -> list[int]:
-        given = mean.inputs[1] if len(mean.inputs) > 1 else None
+        given = next((each for each in mean.inputs if isinstance(each, Tensor)), None)
         return sorted(each % len(node.shape) for each in mean.get("axes", [], given))
 
     if node.kind != "Div":
@@ -78,7 +78,7 @@ def _layer_norm(node: Node, makers: dict[str, Node]) -> Node | None:
     if not (centred and shifted and mean and variance and square and again):
         return None
     power, epsilon = square.inputs[1], shifted.inputs[1]
-    is_square = power == square.inputs[0] if isinstance(power, str) else (power == 2).all()
+    is_square = (power == 2).all() if isinstance(power, Tensor) else power == square.inputs[0]
     if not (
         is_square
         and isinstance(power, str) == (square.kind == "Mul")

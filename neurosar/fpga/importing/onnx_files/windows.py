@@ -34,7 +34,7 @@ def _margins(node: Node, totals: list[int]) -> Margins:
 def _beyond(
     node: Node, inputs: torch.Size, outputs: tuple[int, ...], kernel: list[int]
 ) -> list[int]:
-    """Returns how far the windows reach beyond the input along each axis, on both sides together."""
+    """Returns how far the windows reach beyond the input along each axis, at both ends."""
     return [
         max((made - 1) * stride + (taps - 1) * dilation + 1 - length, 0)
         for length, made, taps, stride, dilation in zip(
@@ -126,23 +126,22 @@ def resize(node: Node, x: Tensor, *rest: Tensor | None) -> Tensor:
     if given is not None and len(given):
         scales[node.get("axes", slice(None))] = np.asarray(given)
     mode, rule = node.get("mode", "nearest"), _coordinates(node)
-    if mode != "nearest" and rule != "asymmetric" and x.dim() == 4 and node.shape[1] == x.shape[1]:
-        kind = "bicubic" if mode == "cubic" else "bilinear"
+    if mode != "nearest":
+        kind = "bicubic" if mode == "cubic" else "bilinear" if x.dim() == 4 else "linear"
+        if rule == "asymmetric":  # which aligns the corners of a map that is one place larger
+            larger = padded(x, [(0, 1)] * (x.dim() - 2), "replicate")
+            made = F.interpolate(larger, [size + 1 for size in node.shape[2:]], None, kind, True)
+            return made[tuple(map(slice, node.shape))]
         options = rule == "align_corners", None, bool(node.get("antialias"))
         if np.allclose(scales * x.shape, node.shape):
             return F.interpolate(x, node.shape[2:], None, kind, *options)
         return F.interpolate(x, None, scales[2:].tolist(), kind, *options)
     for axis in np.flatnonzero(scales != 1).tolist():
         places = _places(node, x.shape[axis], node.shape[axis], scales[axis])
-        places = torch.tensor(places).clamp(0, x.shape[axis] - 1)
-        if mode == "nearest":
-            old = "floor" if scales[axis] > 1 else "ceil"
-            rounding = node.get("nearest_mode", "round_prefer_floor" if node.opset > 10 else old)
-            x = x.index_select(axis, _ROUNDINGS[rounding](places).long())
-            continue
-        share = places.frac().reshape(-1, *[1] * (x.dim() - axis - 1))
-        below, above = (x.index_select(axis, each.long()) for each in (places, places.ceil()))
-        x = below * (1 - share) + above * share
+        old = "floor" if scales[axis] > 1 else "ceil"
+        rounding = node.get("nearest_mode", "round_prefer_floor" if node.opset > 10 else old)
+        sources = _ROUNDINGS[rounding](torch.tensor(places)).clamp(0, x.shape[axis] - 1)
+        x = x.index_select(axis, sources.long())
     return x
 
 
