@@ -80,7 +80,7 @@ def extremes():
 def drawn(rng, count):
     for index in range(count):
         activation, weight = rng.integers(4, 21, 2).tolist()
-        spectrum = max(activation, weight) + int(rng.integers(1, 11))
+        spectrum = max(activation, weight) + int(rng.integers(2, 11))
         words = Words(
             activation=activation,
             weight=weight,
@@ -117,7 +117,8 @@ def resnet():
     [plan] = choose(cnn, fpga, method="split-composite", design=design).plans.values()
     settings = square(64, 64, 56), design, plan, dram_of(fpga)
     case = rtl.Case.of("ResNet18, pretrained", *settings, relu=True, conv=conv, inputs=inputs)
-    error = np.abs(case.outputs * 2.0**case.layer.output_exponent / scale - expected).max()
+    step = np.abs(conv.weight).max() / np.abs(case.conv.weight).max()
+    error = np.abs(case.outputs * step / scale - expected).max()
     print(f"ResNet18's layer differs from torch by {error / expected.max():.1e} of its peak.\n")
     yield design, [case, *sample_cases(design, dram_of(fpga))[1:]]
 

@@ -60,7 +60,10 @@ def fpga(
     calibration: Annotated[
         Path | None, Option(help="Separate images on which to set each layer's range.")
     ] = None,
-    headroom: Annotated[int, Option(help="Bits left free above each calibrated range.")] = 1,
+    headroom: Annotated[
+        int | None,
+        Option(help="Bits left free above each calibrated range.", show_default="by the width"),
+    ] = None,
     fft_size: Annotated[int | None, Option(help="Pin the side of a transform.")] = None,
     p: Annotated[int | None, Option("--p", help="Pin p: p x p tiles share a transform.")] = None,
     spectra: Annotated[str | None, Option(help="Pin kernel spectra: stored or on-chip.")] = None,

@@ -1,4 +1,4 @@
-"""The activation functions. The datapath computes ReLU, and looks all others up in a table."""
+"""The activation functions. The datapath computes ReLU and clamps, and looks the others up."""
 
 from collections.abc import Callable
 

@@ -13,9 +13,9 @@ from neurosar.errors import NeurosarError, UnsupportedError, whole_number
 from neurosar.findings import Finding, warns_of_findings
 from neurosar.fpga import samples as images
 from neurosar.fpga import search
-from neurosar.fpga.datapath import HEADROOM, Datapath
+from neurosar.fpga.datapath import Datapath
 from neurosar.fpga.datapath.calibration import chunks
-from neurosar.fpga.datapath.network import check_headroom
+from neurosar.fpga.datapath.quantiser import check_headroom
 from neurosar.fpga.design import Design, Words
 from neurosar.fpga.design_file import load_design
 from neurosar.fpga.evaluate import evaluate
@@ -56,7 +56,7 @@ def emulate(
     mean: ArrayLike | None = None,
     std: ArrayLike | None = None,
     calibration: ArrayLike | Dataset | str | Path | None = None,
-    headroom: int = HEADROOM,
+    headroom: int | None = None,
     target: str | Path | Fpga = "zcu102",
     method: str = "auto",
     objective: str = "latency",
@@ -98,7 +98,8 @@ def emulate(
         calibration: Images in any form that `data` takes, of which up to 64 set each layer's range.
             By default they are a prepared file's training part, or else the data themselves, which
             understates overflows.
-        headroom: The bits left free above the largest value in calibration, up to `bits` less 2.
+        headroom: The bits left free above each calibrated range, up to `bits` less 2. By default
+            there is none up to 8 bits, and one from 12 bits.
         target: "zynq7020", "zcu102", "stratix10" or the path of a hardware file.
         method: One of `METHODS`, for every layer that it can take, or "auto" for the best on each.
             Below 12 bits, "auto" takes only "direct" and "winograd-2", which round least.

@@ -56,7 +56,7 @@ def fft_dsps(engine: FftEngine, words: Words, multiplier_bits: tuple[int, int]) 
     """
     dsps = partial(product_dsps, multiplier_bits)
     spectrum = words.spectrum
-    product = dsps(spectrum, words.weight + 1) + 2 * dsps(spectrum + 1, words.weight)
+    product = dsps(spectrum, words.transformed + 1) + 2 * dsps(spectrum + 1, words.transformed)
     # The sum of a twiddle's parts is below 2, so it needs no further bit.
     twiddle = dsps(spectrum + 1, words.twiddle) + 2 * dsps(spectrum, words.twiddle)
     passes = 2 * (engine.in_lanes + engine.out_lanes)
@@ -69,7 +69,7 @@ def fft_logic_bits(engine: FftEngine, words: Words) -> int:
 
     `CONTROL_BITS` and `SCALING` are fitted to the LUTs that Yosys uses.
     """
-    spectrum, weight = words.spectrum, words.weight
+    spectrum, weight = words.spectrum, words.transformed
     # A butterfly has four adders, and as much logic again to steer its operands.
     butterflies = (engine.size.bit_length() - 1) * 8 * spectrum
     # A twiddle adds its input's parts and its products, and then rounds, saturates and bypasses.
@@ -89,12 +89,12 @@ def fft_memories(engine: FftEngine, words: Words) -> list[Memory]:
     inputs, outputs, rows = engine.in_lanes, engine.out_lanes, engine.weight_rows
     samples, complex_ = engine.size**2, 2 * words.spectrum
     return [
-        Memory("tiles", 1, inputs * max(words.activation, words.weight), 2 * samples),
+        Memory("tiles", 1, inputs * max(words.activation, words.transformed), 2 * samples),
         Memory("tile edges", 1, 2, 2 * samples // SMALLEST_PERIOD**2),
         Memory("rows", 1, inputs * complex_, 2 * samples),
         Memory("spectra", 1, inputs * complex_, 2 * engine.input_depth),
         # Two real bins share an entry, so a kernel has samples / 2 of them.
-        Memory("weights", inputs // rows * outputs, rows * 2 * words.weight, samples),
+        Memory("weights", inputs // rows * outputs, rows * 2 * words.transformed, samples),
         # One half is read and written while the other is read, so each is a memory.
         Memory("sums", 2, outputs * 2 * words.accumulator, engine.accumulator_depth),
         Memory("columns", 1, outputs * complex_, 2 * samples),

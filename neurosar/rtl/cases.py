@@ -28,9 +28,10 @@ class Case:
     Attributes:
         name: The name under which it is listed and checked.
         layer: The layer in fixed point.
-        inputs: Integers, as [batch, channels, rows, columns].
+        inputs: The words less their zero point, as [batch, channels, rows, columns].
         dram: The timing of the DRAM that the test bench models.
-        conv: The convolution that the outputs stand for, or None if the layer is made to saturate.
+        conv: The convolution from steps of the inputs to steps of the outputs, or None if the layer
+            is made to saturate.
 
     Example:
         ```python
@@ -67,6 +68,7 @@ class Case:
         relu: bool = False,
         conv: Conv | None = None,
         inputs: np.ndarray | None = None,
+        zeros: tuple[int, int] = (0, 0),
         seed: int = 0,
     ) -> "Case":
         """Quantises a convolution for a design, with scales that suit its inputs.
@@ -82,6 +84,7 @@ class Case:
             conv: Float weights, and a bias in steps of `inputs`. By default both are random.
             inputs: Integers that fit the design's activations, as [batch, channels, rows, columns].
                 By default they are random.
+            zeros: The zero points of the inputs and of the outputs.
             seed: The seed of whatever is random.
 
         Returns:
@@ -118,9 +121,11 @@ class Case:
                 f"The inputs of layer '{name}' must be integers from {~high:,} to {high:,}. "
                 "Scale and round them."
             )
-        inputs = inputs.astype(np.int64)
-        layer = FftLayer.for_samples(conv, layout, design.words, inputs, relu)
-        return cls(name, layer, inputs, dram, conv)
+        if not all(~high <= zero <= high for zero in zeros):
+            raise NeurosarError(f"The zero points of layer '{name}' must fit its activations.")
+        inputs = inputs.astype(np.int64) - zeros[0]
+        layer = FftLayer.for_samples(conv, layout, design.words, inputs, relu, zeros)
+        return cls(name, layer, inputs, dram, layer.conv)
 
     def overdriven(self, **shifts: int) -> "Case":
         """Returns the same case with another `kernel_shift`, `sum_shift` or `output_shift`.
@@ -135,7 +140,7 @@ class Case:
 
     @property
     def outputs(self) -> np.ndarray:
-        """The integers that the emulator computes, as [batch, channels, rows, columns]."""
+        """The emulator's words less their zero point, as [batch, channels, rows, columns]."""
         return self._emulated[0]
 
     @property

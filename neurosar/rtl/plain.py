@@ -38,14 +38,13 @@ def deviation(case: Case) -> Deviation | None:
     """Finds the channel that comes nearest to its bound, unless the case is made to saturate."""
     if (conv := case.conv) is None:
         return None
-    layer, limit = case.layer, 2 ** (case.layer.words.activation - 1)
-    step = 2.0**layer.output_exponent
-    sums = _convolved(case.inputs, conv, layer.layout.shape) / step
-    exact = (sums + conv.bias[:, None, None] / step).clip(0 if layer.relu else -limit, limit - 1)
+    layer = case.layer
+    sums = _convolved(case.inputs, conv, layer.layout.shape)
+    exact = (sums + conv.bias[:, None, None]).clip(layer.limits.low, layer.limits.high)
     errors, signals = (
         np.sqrt(np.square(each).mean(axis=(0, 2, 3))) for each in (case.outputs - exact, sums)
     )
-    bounds = _transform_error(case, conv) / sqrt(exact[:, 0].size) / step
+    bounds = _transform_error(case, conv) / sqrt(exact[:, 0].size)
     # The output and the bias are each rounded once.
     bounds += 0.5 + 0.5 * 2.0**-layer.output_shift
     worst = (errors / bounds).argmax()
@@ -68,7 +67,7 @@ def _convolved(inputs: np.ndarray, conv: Conv, shape: ConvShape) -> np.ndarray:
 
 
 def _transform_error(case: Case, conv: Conv) -> np.ndarray:
-    """Bounds the norm of the error in each output channel's sums, in the inputs' unit.
+    """Bounds the norm of the error in each output channel's sums, in steps of the output.
 
     Each rounding counts at its worst, and reaches the pixels by Parseval's theorem. A kernel's
     gain, the sum of its magnitudes, bounds every bin of its spectrum.
@@ -76,8 +75,8 @@ def _transform_error(case: Case, conv: Conv) -> np.ndarray:
     layer, layout, words = case.layer, case.layer.layout, case.layer.words
     shape, size = layout.shape, layout.size
     stages = 2 * (size.bit_length() - 1)
-    block_step = 2.0 ** (words.activation + 1 - words.spectrum)
-    total_step = 2.0 ** (layer.output_exponent - layer.output_shift)
+    block_step = 2.0 ** (words.activation + 2 - words.spectrum)
+    total_step = 2.0**-layer.output_shift
     kernel_step = total_step / 2.0**layer.sum_shift / block_step
     # The last two stages of each pass turn by right angles, which is exact.
     twiddles = (1 + _ROUNDING * 2.0 ** (2 - words.twiddle)) ** (stages - 4) - 1
@@ -86,7 +85,7 @@ def _transform_error(case: Case, conv: Conv) -> np.ndarray:
     kernel_errors = np.full_like(gains, _ROUNDING * kernel_step)
     if layout.plan.spectra == "on-chip":
         inner_step = kernel_step / 2.0**layer.kernel_shift
-        tap_step = inner_step * 2.0 ** (words.spectrum - words.weight - 1 - stages)
+        tap_step = inner_step * 2.0 ** (words.spectrum - words.transformed - 1 - stages)
         taps = shape.rows.phase_taps * shape.columns.phase_taps
         kernel_errors += taps * tap_step / 2 + 2 * stages * _ROUNDING * inner_step
     # A stride splits each channel into so many, each with a kernel of its own.

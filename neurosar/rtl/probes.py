@@ -62,17 +62,17 @@ def _saturating_transforms(design: Design, dram: Dram, size: int) -> Case:
     assert design.fft
     name, words, random = "saturating transforms", design.words, np.random.default_rng(0)
     # With full inputs and weights, one channel's bins are about so many times their word.
-    level = 2.0 ** (words.weight - 3) / size
-    channels = min(ceil_div(size, 1 << words.weight - 3), _MOST_CHANNELS)
+    level = 2.0 ** (words.transformed - 3) / size
+    channels = min(ceil_div(size, 1 << words.transformed - 3), _MOST_CHANNELS)
     shape, batch = square(channels, design.fft.out_lanes, size, 1), ceil_div(_SAMPLES, size**2)
     plan = _plan(name, shape, design, size, batch)
-    weight = np.full((shape.outputs, channels, 1, 1), float(largest(words.weight)))
+    weight = np.full((shape.outputs, channels, 1, 1), float(largest(words.transformed)))
     weight[1::2] *= -1
     inputs = random.choice([-1, 1], (batch, 1, size, size)) * largest(words.activation)
     conv, inputs = Conv(weight, np.zeros(shape.outputs)), inputs.repeat(channels, 1)
     case = Case.of(name, shape, design, plan, dram, batch=batch, inputs=inputs, conv=conv)
     return case.overdriven(
-        sum_shift=max(int(log2(level * channels * sqrt(2))), 0),
+        sum_shift=max(int(log2(level * channels / sqrt(2))), 0),
         output_shift=words.spectrum - words.activation,
     )
 
@@ -84,7 +84,8 @@ def _saturating_pixels(design: Design, dram: Dram, size: int) -> Case:
     plan, batch = Plan("overlap-add", size), _SAMPLES // 4 // size**2
     weight = np.random.default_rng(0).choice([-1.0, 1.0], (shape.outputs, 1, 3, 3))
     conv = Conv(weight, np.zeros(shape.outputs))
-    case = Case.of("saturating pixels", shape, design, plan, dram, batch=batch, conv=conv)
+    name, zeros = "saturating pixels", (3, -2)
+    case = Case.of(name, shape, design, plan, dram, batch=batch, conv=conv, zeros=zeros)
     return case.overdriven(
         sum_shift=max(case.layer.sum_shift - 4, 0),
         output_shift=words.spectrum - words.activation - 1,
@@ -97,7 +98,7 @@ def _saturating_kernels(design: Design, dram: Dram, size: int) -> Case:
     axis, lanes = Axis(1, size, 1, 1, size - 1, size - 1), design.fft.in_lanes
     sine = np.sin(2 * np.pi * np.arange(size) / size)
     lines = np.array([np.ones(size), sine[::-1]])  # The engine gets its kernels flipped.
-    lines = np.concatenate([lines, -lines]) * largest(design.words.weight)
+    lines = np.concatenate([lines, -lines]) * largest(design.words.transformed)
     weight = np.broadcast_to(lines[:, None, None], (len(lines), lanes, size, size))
     shape, conv = ConvShape(lanes, len(lines), 1, axis, axis), Conv(weight, np.zeros(len(lines)))
     plan = Plan("overlap-add", size, spectra="on-chip")

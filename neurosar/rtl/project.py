@@ -26,7 +26,7 @@ from neurosar.support.files import write_text
 from neurosar.targets.fpga import load_fpga
 
 DEFAULT_TARGET = "zynq7020"
-VERSION = 1
+VERSION = 2
 """The version of the format of engine.json."""
 
 _LOOSE = 0.25

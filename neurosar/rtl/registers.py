@@ -1,7 +1,9 @@
 """The registers that describe a layer. They hold sizes and pitches, and no schedule.
 
 A register named `last_...` holds a count less one. `final_...` applies to the last set or tile,
-which may be smaller. Pitches and steps count beats.
+which may be smaller. Pitches and steps count beats. The zero points, and the `lowest` and `highest`
+output less its zero point, are in two's complement. `output_shift` is raised by an activation's
+width, so that it can go left.
 """
 
 from neurosar.errors import DoesNotFitError
@@ -15,6 +17,7 @@ REGISTER_BITS = 32
 REGISTER_ADDRESS_BITS = 6
 _COUNT_BITS = 16
 _SET_BITS = 24
+_SIGNED, _SIGNED_BITS = ("input_zero", "output_zero", "lowest", "highest"), 21
 
 
 def register_widths(engine: FftEngine) -> dict[str, int]:
@@ -25,7 +28,8 @@ def register_widths(engine: FftEngine) -> dict[str, int]:
         for depth in (engine.input_depth, engine.accumulator_depth)
     )
     widths = dict.fromkeys(("size_log", "p_log", "period_log"), side_bits.bit_length())
-    widths |= {"on_chip": 1, "relu": 1, "kernel_shift": 5, "sum_shift": 6, "output_shift": 5}
+    widths |= {"on_chip": 1, "kernel_shift": 5, "sum_shift": 6, "output_shift": 6}
+    widths |= dict.fromkeys(_SIGNED, _SIGNED_BITS)
     widths |= {"bins": 2 * side_bits, "strip": engine.overlap_depth.bit_length()}
     widths |= {"last_block": blocks, "final_last_block": blocks}
     widths |= {"last_group": groups, "final_last_group": groups}
@@ -52,7 +56,9 @@ def register_values(layer: FftLayer) -> dict[str, int]:
         "p_log": layout.plan.p.bit_length() - 1,
         "period_log": layout.period.bit_length() - 1,
         "on_chip": layout.plan.spectra == "on-chip",
-        "relu": layer.relu,
+        "kernel_shift": layer.kernel_shift,
+        "sum_shift": layer.sum_shift,
+        "output_shift": layer.output_shift + layer.words.activation,
         "bins": layout.bins,
         "strip": layout.strip,
         "last_block": blocks[0] - 1,
@@ -67,7 +73,9 @@ def register_values(layer: FftLayer) -> dict[str, int]:
     }
     for shift in ("kernel_shift", "sum_shift", "output_shift"):
         # The largest shift that a register holds leaves 0 of any word, as all larger ones would.
-        values[shift] = min(getattr(layer, shift), (1 << widths[shift]) - 1)
+        values[shift] = min(values[shift], (1 << widths[shift]) - 1)
+    for name, value in zip(_SIGNED, (*layer.zeros, *layer.limits[:2]), strict=True):
+        values[name] = value % (1 << _SIGNED_BITS)
     values |= _of_axis("rows", rows) | _of_axis("columns", columns)
     for maps, maps_per_image, height, width in (
         ("inputs", channels.input_groups, rows.axis.phase_length, columns.axis.phase_length),

@@ -79,8 +79,8 @@ def _check_size(engine: FftEngine, words: Words) -> None:
 
 def bench_verilog(engine: FftEngine, words: Words) -> str:
     word_bits = {
-        "tiles": max(words.activation, words.weight),
-        "weights": words.weight,
+        "tiles": max(words.activation, words.transformed),
+        "weights": words.transformed,
         "sums": words.accumulator,
         "outputs": words.activation,
         **dict.fromkeys(("rows", "spectra", "columns", "blocks", "overlap"), words.spectrum),

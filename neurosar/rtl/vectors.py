@@ -23,8 +23,8 @@ def write_vectors(folder: Path, case: Case) -> None:
     regions = {
         "registers": (registers[:, None], REGISTER_BITS),
         "dram": (settings[:, None], REGISTER_BITS),
-        "inputs": (lanes.inputs_on_lanes(case.inputs, layout), words.activation),
-        "kernels": (kernel_beats(layer), words.weight),
+        "inputs": (lanes.inputs_on_lanes(case.inputs + layer.zeros[0], layout), words.activation),
+        "kernels": (kernel_beats(layer), words.transformed),
         "biases": (lanes.bias_on_lanes(layer.bias, layout), words.spectrum),
         "outputs": (_expected(case), words.activation + 1),
     }
@@ -73,7 +73,7 @@ def _expected(case: Case) -> np.ndarray:
     maps = channels.repeats, layout.images, channels.output_groups
     beats = np.zeros((*maps, rows.phase_outputs, columns.phase_outputs, channels.out_lanes), int)
     places = lanes.outputs_from_lanes(np.arange(beats.size).reshape(beats.shape), layout)
-    beats.flat[places] = case.outputs.astype(int) % (1 << bits) | 1 << bits
+    beats.flat[places] = (case.outputs.astype(int) + case.layer.zeros[1]) % (1 << bits) | 1 << bits
     return beats
 
 

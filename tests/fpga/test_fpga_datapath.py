@@ -1,4 +1,5 @@
 from dataclasses import replace
+from fractions import Fraction
 
 import h5py
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from neurosar.errors import NeurosarError, UnsupportedError
 from neurosar.fpga import METHODS, graph
 from neurosar.fpga.activations import FUNCTIONS
-from neurosar.fpga.datapath import Datapath, calibrate, calibration, network
+from neurosar.fpga.datapath import Datapath, Weights, calibrate, calibration, network
 from neurosar.fpga.datapath.integers import exact_product
 from neurosar.fpga.design import Array, Design, FftEngine, Plan, Words
 from neurosar.fpga.evaluate import evaluate
@@ -71,44 +72,62 @@ def error(found, expected):
     return np.abs(found - expected).max() / np.abs(expected).max()
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_direct_layers_are_exact_up_to_one_rounding(seed):
-    rng = np.random.default_rng(seed)
-    conv, x = random_conv(rng)
+    conv, x = random_conv(np.random.default_rng(seed))
     assert error(evaluate(single(conv, x), x.astype(float)), conv2d(x, conv)) < 1e-12
-    # Whole numbers that the words hold, so that only the output is rounded.
-    conv.weight[...], conv.bias[...] = np.rint(conv.weight * 20), np.rint(conv.bias * 50)
-    x = np.rint(x * 20)
-    words = Words.of(8) if seed % 2 else WIDEST
-    path = datapath(single(conv, x), x, words=words, headroom=0)
-    step = 2.0 ** path.scales["only"]
-    found, overflows = path.run(x)
-    np.testing.assert_array_equal(found, np.floor(conv2d(x, conv) / step + 0.5) * step)
-    assert not overflows
+    path = datapath(single(conv, x), x, words=(Words.of(8), Words(), WIDEST)[seed % 3])
+    [layer], given = path.quantised.layers, path.quantised.input_grid
+    whole, steps = Weights.of(path.quantised, layer), path.steps_of(x)
+    integers = replace(conv, weight=whole.weight.astype(float), bias=whole.bias.astype(float))
+    expected = np.empty(conv2d(x, conv).shape)
+    for place, total in np.ndenumerate(conv2d(steps, integers)):
+        multiplier, shift = int(whole.multiplier[place[1]]), int(whole.shift[place[1]])
+        expected[place] = round(Fraction(int(total) * multiplier, 1 << shift))
+    found = path.compute(layer, [steps])
+    np.testing.assert_array_equal(found, expected.clip(*layer.grid.ends))
+    ratios = whole.scales.astype(float) * given.scale / layer.grid.scale
+    np.testing.assert_allclose(whole.multiplier / 2.0**whole.shift, ratios, rtol=1e-6)
+    if seed % 3 == 0:  # As a runtime computes it in floats.
+        ratios = np.float32(given.scale) * whole.scales / np.float32(layer.grid.scale)
+        floats = np.rint(conv2d(steps, integers).astype(np.float32) * ratios[:, None, None])
+        np.testing.assert_array_equal(found, floats.clip(*layer.grid.ends))
+    assert error(path.run(x).outputs, conv2d(x, conv)) < 8 / 2**layer.grid.bits * 2
 
 
-@pytest.mark.parametrize("spectra", ["stored", "on-chip"])
 @pytest.mark.parametrize("method", ["winograd-2", "winograd-4"])
-def test_winograd_layers_follow_conv2d_at_each_width(method, spectra):
+def test_winograd_layers_follow_conv2d_at_each_width(method):
     few_guard_bits = Words(spectrum=18, accumulator=40)
     for seed in range(12):
         conv, x = random_conv(np.random.default_rng(seed), winograd=True)
         for words in Words.of(12), Words(), few_guard_bits, WIDEST:
-            found, overflows = datapath(single(conv, x), x, method, words, spectra).run(x)
+            found, overflows = datapath(single(conv, x), x, method, words).run(x)
             steps = error(found, conv2d(x, conv)) * 2 ** (words.activation - 1)
             assert steps < (12 if method == "winograd-2" else 256)
             assert not overflows
 
 
-@pytest.mark.parametrize("spectra", ["stored", "on-chip"])
 @pytest.mark.parametrize("method", ["winograd-2", "winograd-4"])
-def test_winograd_is_exact_for_kernels_whose_transforms_are_whole(method, spectra):
+def test_winograd_equals_the_direct_method_at_8_bits(method):
     for seed in range(6):
         conv, x = random_conv(np.random.default_rng(seed), winograd=True)
-        conv.weight[...], conv.bias[...] = np.rint(conv.weight * 4) * 576, np.rint(conv.bias * 50)
-        x = np.rint(x * 4)
-        found = datapath(single(conv, x), x, method, WIDEST, spectra, headroom=0).run(x).outputs
-        np.testing.assert_array_equal(found, conv2d(x, conv))
+        path = datapath(single(conv, x), x, method, Words.of(8))
+        unit, steps = path.units["only"], path.steps_of(x)
+        assert unit.is_exact
+        found, _ = replace(unit, is_exact=False).run(steps)
+        np.testing.assert_array_equal(found, unit.direct.run(steps)[0])
+
+
+@pytest.mark.parametrize("spectra", ["stored", "on-chip"])
+@pytest.mark.parametrize("method", ["fft", "overlap-add", "split-composite"])
+def test_an_fft_is_within_a_last_bit_of_the_direct_method_at_8_bits(method, spectra):
+    rng = np.random.default_rng(0)
+    conv = Conv(rng.normal(size=(8, 8, 3, 3)), rng.normal(size=8), padding=((1, 1), (1, 1)))
+    x = rng.normal(size=(2, 8, 12, 12)).clip(-0.5)
+    paths = [datapath(single(conv, x), x, m, Words.of(8), spectra) for m in (method, "direct")]
+    found, expected = (path.units["only"].run(path.steps_of(x))[0] for path in paths)
+    assert np.abs(found - expected).max() <= 1
+    assert np.mean(found != expected) < 0.15
 
 
 def test_a_channel_of_small_weights_keeps_its_precision_on_the_array():
@@ -121,12 +140,16 @@ def test_a_channel_of_small_weights_keeps_its_precision_on_the_array():
         assert error(found[:, 0], conv2d(x, conv)[:, 0]) < 0.05
 
 
-def test_a_table_counts_what_it_cannot_hold():
-    same, usual = graph.Affine(np.ones(1), np.zeros(1)), np.float32([[[[-7, 0.9]]]])
-    cnn = single(same, usual, (1, 1, 2), Activation("hard-swish"))
-    found, overflows = datapath(cnn, usual, headroom=0).run(np.float32([[[[5, -4]]]]))
-    np.testing.assert_allclose(found.ravel(), [1, 0], atol=1e-4)
-    assert overflows == {"only": {"activation": 1}}
+def test_a_table_spends_its_index_where_the_function_moves():
+    same, usual = graph.Affine(np.ones(1), np.zeros(1)), np.float32([[[[-70, -3.1, -1, 0.9]]]])
+    cnn = single(same, usual, (1, 1, 4), Activation("hard-swish"))
+    path = datapath(cnn, usual, headroom=0)
+    assert path.quantised.layers[0].inner_grid.scale < 5 / 2**16
+    found, overflows = path.run(np.float32([[[[5, -40, -4, -1]]]]))
+    np.testing.assert_allclose(found.ravel(), [0.585, 0, 0, -1 / 3], atol=1e-3)
+    # Below -3 the function is flat, so an index that saturates there loses nothing.
+    assert overflows[INPUT] == {"output": 1}
+    assert not path.run(np.float32([[[[0.5, -40, -4, -1]]]])).overflows
 
 
 def test_products_beyond_float64_are_exact():
@@ -195,14 +218,26 @@ def test_a_network_gains_precision_with_each_bit(everything, method, spectra):
         assert not overflows
 
 
-def test_joined_maps_share_a_scale(everything):
+def test_joined_maps_share_a_grid(everything):
     cnn, x, _ = everything
-    scales = datapath(cnn, x).scales
-    alone = datapath(Cnn("stem", cnn.input_shape, cnn.layers[:1]), x).scales
-    assert scales[INPUT] == scales["stem"] == scales["joined"] == alone["stem"] > alone[INPUT]
+    grids = datapath(cnn, x).quantised.grids
+    alone = datapath(Cnn("stem", cnn.input_shape, cnn.layers[:1]), x).quantised.grids
+    assert grids[INPUT] == grids["stem"] == grids["joined"] == grids["pool"]
+    assert grids[INPUT].scale > alone["stem"].scale > alone[INPUT].scale
 
 
-def test_an_output_far_below_its_sums_coarsens_the_maps_joined_to_it():
+def test_a_quantised_network_gives_the_same_words_without_calibration(everything):
+    cnn, x, _ = everything
+    path = datapath(cnn, x, words=Words.of(8))
+    again = datapath(path.quantised, None, words=Words.of(8))
+    np.testing.assert_array_equal(again.run(x).outputs, path.run(x).outputs)
+    with pytest.raises(UnsupportedError, match="quantised to 8 bits already"):
+        datapath(path.quantised, None, words=Words.of(6))
+    with pytest.raises(NeurosarError, match="needs calibration images"):
+        datapath(path.quantised, None, "fft")
+
+
+def test_an_output_far_below_its_sums_is_shifted_left():
     x = np.float32([[[[1, 2, -1e-4]]]])
     small, cut = (Conv(np.full((1, 1, 1, 1), gain), np.zeros(1)) for gain in (1e-3, -100.0))
     layers = (
@@ -212,12 +247,13 @@ def test_an_output_far_below_its_sums_coarsens_the_maps_joined_to_it():
     )
     cnn = Cnn("joined", (1, 1, 3), layers)
     path = datapath(cnn, x, "overlap-add")
-    assert path.scales["small"] > datapath(cnn, x).scales["small"]
-    np.testing.assert_allclose(path.run(x).outputs[0, 0, 0], [1e-3, 2e-3, 0], atol=2e-4)
+    assert path.units["cut"].output_shift < 0
+    np.testing.assert_allclose(path.run(x).outputs[0, 0, 0], [1e-3, 2e-3, 0], atol=2e-6)
+    np.testing.assert_allclose(path.run(x).outputs[0, 1, 0], [0, 0, 1e-2], atol=5e-3)
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
-def test_each_activation_is_right_to_its_last_bit(function):
+def test_each_activation_is_right_to_its_roundings(function):
     parameters = {
         "clamp": (0, 6),
         "leaky-relu": (0.1,),
@@ -229,7 +265,9 @@ def test_each_activation_is_right_to_its_last_bit(function):
     path = datapath(single(same, x, x.shape[1:], Activation(function, parameters)), x)
     found, overflows = path.run(x)
     expected = FUNCTIONS[function](x.astype(float), *parameters)
-    assert np.abs(found - expected).max() <= 2.0 ** path.scales["only"] / 2
+    [layer] = path.quantised.layers
+    steps = [path.quantised.input_grid, layer.inner_grid or layer.grid, layer.grid]
+    assert np.abs(found - expected).max() <= sum(grid.scale for grid in steps) * 0.75
     assert not overflows
 
 
@@ -240,10 +278,10 @@ def test_saturations_are_counted_where_they_happen(method):
     conv, usual = Conv(weight, np.zeros(1), padding=((1, 1), (1, 1))), np.zeros((1, 1, 1, 8))
     usual[..., 0, 0] = 0.6
     path = datapath(single(conv, usual, activation=RELU), usual, method, headroom=0)
-    # Both maps hold up to 1. What ReLU removes is no overflow.
+    # The input holds 0 to 0.6, and the output 0 to 0.9. What ReLU removes is no overflow.
     found, overflows = path.run(np.array([[[[0.5, 0.9, 3, -0.9, 0, 0, 0, 0]]]]))
-    np.testing.assert_allclose(found.ravel()[:4], [0.75, 1, 1, 0], atol=1e-3)
-    assert overflows == {INPUT: {"output": 1}, "only": {"output": 2}}
+    np.testing.assert_allclose(found.ravel()[:4], [0.75, 0.9, 0.9, 0], atol=1e-3)
+    assert overflows == {INPUT: {"output": 3}}
 
 
 def test_a_narrow_accumulator_wraps_and_is_counted():
@@ -251,8 +289,8 @@ def test_a_narrow_accumulator_wraps_and_is_counted():
     words = Words(activation=8, weight=8, spectrum=12, accumulator=12)
     path = datapath(single(conv, usual), usual, words=words, headroom=0)
     assert not path.run(usual).overflows
-    found, overflows = path.run(np.full((1, 8, 1, 1), 3 / 16))
-    assert (found.item(), overflows) == (-0.5, {"only": {"accumulator": 1}})
+    found, overflows = path.run(np.full((1, 8, 1, 1), 0.3))
+    assert (found.item(), overflows["only"]["accumulator"]) == (0, 1)
 
 
 @pytest.mark.parametrize("method", ["direct", "winograd-4", "split-composite"])

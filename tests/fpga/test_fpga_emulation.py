@@ -100,7 +100,7 @@ def test_published_weights_bring_their_normalisation_and_never_apply_it_twice(mo
 def test_separate_calibration_shows_overflows_that_the_data_itself_hides(model, pixels):
     assert not any(emulate(model, pixels, **QUICK).overflows.values())
     run = emulate(model, pixels, calibration=pixels // 16, **QUICK)
-    assert run.overflows["input"] == (pixels >= 32).sum()
+    assert run.overflows["input"] == (pixels > 2 * 15).sum()
 
 
 def test_the_notes_show_calibration_on_the_data_or_on_another_scale(model, pixels):
@@ -110,6 +110,8 @@ def test_the_notes_show_calibration_on_the_data_or_on_another_scale(model, pixel
 
 @pytest.mark.parametrize("layers", [2, 4], ids=["maps", "scores"])
 def test_words_that_are_too_narrow_get_a_warning(model, pixels, layers):
+    with torch.no_grad():  # so that the answers are close, and depend on the image
+        model[3].bias -= model(torch.tensor(pixels / 255).float()).mean(0)
     for bits in 4, 16:
         notes = neurosar.report(emulate(model[:layers], pixels, bits=bits, **QUICK)).notes
         assert ("precision" in [getattr(note, "code", "") for note in notes]) == (bits == 4)

@@ -40,7 +40,9 @@ def random_layer(rng, words, longest, sizes):
     )
     top = 1 << words.activation - 1
     x = rng.integers(-top, top, (3, shape.inputs, rows.length, columns.length))
-    return conv, FftLayer.for_samples(conv, layout, words, x, relu=bool(rng.integers(2))), x
+    relu, zeros = bool(rng.integers(2)), tuple(rng.integers(-top, top, 2).tolist())
+    layer = FftLayer.for_samples(conv, layout, words, x - zeros[0], relu, zeros)
+    return layer.conv, layer, x - zeros[0]
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -51,7 +53,7 @@ def test_a_layer_is_conv2d_to_its_last_bits(seed):
     padded = torch.tensor(np.pad(x, ((0, 0), (0, 0), *conv.padding)), dtype=torch.float64)
     weight, bias = torch.tensor(conv.weight), torch.tensor(conv.bias)
     expected = torch.conv2d(padded, weight, bias, conv.stride, 0, conv.dilation, conv.groups)
-    expected = (expected.relu() if layer.relu else expected).numpy() / 2.0**layer.output_exponent
+    expected = expected.numpy().clip(*layer.limits[:2])
     found, overflows = layer.run(x)
     assert set(overflows) <= {"output"}
     assert np.abs(found - expected).max() < (4 if layer.layout.plan.spectra == "stored" else 24)

@@ -51,7 +51,9 @@ def _any_case(rng, design):
     plan = Plan("split-composite", size, p, **held, spectra=pick("stored", "stored", "on-chip"))
     dram = Dram(pick(7, 24, 64, 227, 1024), pick(1, 16, 256), pick(0, 3, 8))
     settings = {"batch": pick(1, 1, 2, 3), "relu": pick(False, True), "seed": rng.integers(1 << 32)}
-    return Case.of("random", shape, design, plan, dram, **settings)
+    half = 1 << design.words.activation - 1
+    zeros = tuple(rng.integers(-half, half, 2).tolist())
+    return Case.of("random", shape, design, plan, dram, zeros=zeros, **settings)
 
 
 def overdriven(case, bits):

@@ -68,13 +68,13 @@ class PlainEngine:
         if self.layout.plan.spectra == "stored":
             found = dict(zip(bins, words.tolist(), strict=True))
         else:
-            found = self.forward([words], self.words.weight)
+            found = self.forward([words], self.words.transformed)
         spectrum = {}
         for u, v in bins:
             parts = found[u, v] if u % (self.m // 2) or v % (self.m // 2) else (found[u, v][0], 0)
             parts = [to_even(part, self.layer.kernel_shift) for part in parts]
             spectrum[u, v] = [
-                self.saturated(x, self.words.weight, "kernel transform") for x in parts
+                self.saturated(x, self.words.transformed, "kernel transform") for x in parts
             ]
         return spectrum
 
@@ -124,7 +124,7 @@ class PlainEngine:
                 ]
                 for block in blocks
             ]
-            spectra = [[self.forward(t, self.words.activation) for t in block] for block in cut]
+            spectra = [[self.forward(t, self.words.activation + 1) for t in block] for block in cut]
             for group, lane in np.ndindex(biases.shape[1:]):
                 own = [self.kernel(kernels[repeat, group, g, :, :, i, lane]) for g, i in sources]
                 totals = np.zeros((images, rows.span, columns.span), object)
@@ -139,8 +139,11 @@ class PlainEngine:
                         totals[i, top + y, left + x] = total
                 window = totals[:, rows.axis.phase_window, columns.axis.phase_window]
                 biased = window + int(biases[repeat, group, lane])
-                outputs[repeat, :, group, :, :, lane] = rounded(biased, layer.output_shift)
+                scaled = np.vectorize(round, otypes=[object])(
+                    biased / Fraction(2) ** layer.output_shift
+                )
+                outputs[repeat, :, group, :, :, lane] = scaled
         outputs = lanes.outputs_from_lanes(outputs, layout)
-        for place, value in np.ndenumerate(np.maximum(outputs, 0) if layer.relu else outputs):
-            outputs[place] = self.saturated(int(value), self.words.activation, "output")
-        return outputs
+        low, high, counts_low, _ = layer.limits
+        self.overflows += {"output": (outputs > high).sum() + counts_low * (outputs < low).sum()}
+        return outputs.clip(low, high)

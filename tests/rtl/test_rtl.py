@@ -32,7 +32,7 @@ DESIGN = design_of(16, 3, 2)
 NARROW = Words(activation=6, weight=7, spectrum=10, twiddle=8, accumulator=16)
 SMALL = design_of(8, 2, 1, NARROW, weight_rows=2, input_depth=80, accumulator_depth=160)
 DRAM = Dram(64, 16, 3)
-STORED = places.STORED / "rtl-v1"
+STORED = places.STORED / "rtl-v2"
 
 
 @pytest.fixture(scope="module")
@@ -153,8 +153,9 @@ def test_the_benchs_exit_status_is_its_verdict(bench, tmp_path):
     assert verdict() == ("FAILED", 1)
 
 
-def test_a_stored_project_can_be_written_again(tmp_path, no_verilog):
-    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+@pytest.mark.parametrize("stored", ["rtl-v1", "rtl-v2"])
+def test_a_stored_project_can_be_written_again(tmp_path, no_verilog, stored):
+    shutil.copytree(places.STORED / stored, tmp_path, dirs_exist_ok=True)
     case = rtl.Case.of("stored", square(2, 2, 2), DESIGN, Plan("overlap-add", 4), DRAM)
     rtl.write(tmp_path, DESIGN, layers=[case])
     assert files_in(tmp_path) == files_in(STORED)
@@ -217,7 +218,7 @@ def test_the_command_verifies_a_run_and_yosys_agrees(command, run_file, tmp_path
     assert list(cycles.items())[:2] == [
         (name, counts[name].cycles) for name in ("strided", "plain")
     ]
-    assert [layer["registers"]["relu"] for layer in result["layers"][:2]] == [1, 0]
+    assert [layer["registers"]["lowest"] == 0 for layer in result["layers"][:2]] == [True, False]
     assert "saturating kernels" in cycles
     assert json.loads((folder / "engine.json").read_text())["layers"] == result["layers"]
 

@@ -102,7 +102,7 @@ def test_wrong_twiddles_break_the_bound(monkeypatch, size, bits, change):
 def test_right_layers_keep_the_bound(seed):
     rng = np.random.default_rng(seed)
     activation, weight, twiddle = rng.integers(4, 21, 3).tolist()
-    spectrum = max(activation, weight) + int(rng.integers(1, 11))
+    spectrum = max(activation, weight) + int(rng.integers(2, 11))
     widths = {"activation": activation, "weight": weight, "spectrum": spectrum, "twiddle": twiddle}
     design = design_of(16, 2, 3, Words(**widths, accumulator=spectrum + weight + 4))
     for _ in range(6):

@@ -5,153 +5,145 @@ leave the values as they are.
 """
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from neurosar.fpga import winograd_matrices
 from neurosar.fpga.axes import ceil_div
-from neurosar.fpga.datapath.conv_layer import ConvLayer, ConvRanges
 from neurosar.fpga.datapath.integers import (
     Overflows,
-    aligned,
-    constants,
     exact_product,
     exponent_for,
+    float_product,
+    largest,
     peak,
     round_floats,
     shift_right,
     word_type,
 )
+from neurosar.fpga.datapath.requantiser import Limits, Requantiser
+from neurosar.fpga.datapath.weights import Weights
 from neurosar.fpga.design import Words
 from neurosar.fpga.evaluate import WORKING_WORDS, by_tap, convolve
-from neurosar.fpga.graph import Conv
-from neurosar.fpga.schedule.array_layout import ArrayLayout
+from neurosar.fpga.graph import ConvShape, Grid
 
-_UPPER_GUARD, _LOWER_GUARD = 8, 4
-"""Winograd's output transform has so many bits above and below `spectrum`: its terms cancel."""
-_GAIN_BITS = 4
-"""So many bits of a bias word hold how far its channel's weights were shifted left."""
+_TERM_BITS, _UPPER_GUARD = 41, 8
+"""The terms of Winograd's output transform cancel, so they have some bits above an output's."""
 _WHOLE_KERNEL = {2: 2, 4: 24}
-"""G times this is whole. Kernels to transform on chip come divided by it, so adders suffice."""
-
-
-def _scaled_by_channel(conv: Conv, ranges: ConvRanges) -> tuple[np.ndarray, np.ndarray, float]:
-    """Shifts each output channel's weights left until they fill their words.
-
-    Returns the weights, each channel's shift, and the largest sum to make room for.
-    """
-    _, exponents = np.frexp(np.abs(conv.weight).max(axis=(1, 2, 3)))
-    _, top = np.frexp(peak(conv.weight))
-    gains = (top - exponents).clip(0, 2**_GAIN_BITS - 1)
-    weight = conv.weight * np.ldexp(np.float32(1), gains)[:, None, None, None]
-    limit = max(peak(np.ldexp(ranges.sums, gains + ranges.headroom)), ranges.limit)
-    return weight, gains.astype(np.int64), limit
-
-
-def _output_settings(
-    conv: Conv, words: Words, ranges: ConvRanges, relu: bool, of_sums: int
-) -> dict:
-    """Sets the bias and the last shift. That goes either way, so any exponent can be met."""
-    return {
-        "words": words,
-        "bias": aligned(conv.bias, words.spectrum - _GAIN_BITS, of_sums),
-        "output_shift": ranges.output_exponent - of_sums,
-        "relu": relu,
-        "output_exponent": ranges.output_exponent,
-    }
+"""G times this is whole."""
 
 
 @dataclass(frozen=True, eq=False)
-class DirectLayer(ConvLayer):
+class DirectLayer:
     """A convolution that multiplies each weight by each input."""
 
-    layout: ArrayLayout
+    shape: ConvShape
+    words: Words
     kernels: np.ndarray
-    gains: np.ndarray
+    most: float
+    """No input can take any sum, or any part of one, beyond this."""
+    output: Requantiser
 
     @classmethod
     def of(
-        cls, conv: Conv, layout: ArrayLayout, words: Words, ranges: ConvRanges, relu: bool
+        cls, weights: Weights, shape: ConvShape, words: Words, given: Grid, limits: Limits
     ) -> "DirectLayer":
-        weight, gains, limit = _scaled_by_channel(conv, ranges)
-        of_weights = max(
-            exponent_for(peak(weight), words.weight),
-            exponent_for(limit, words.accumulator) - ranges.input_exponent,
-        )
-        kernels = constants(by_tap(weight, conv.groups), of_weights, words.weight)
-        settings = _output_settings(conv, words, ranges, relu, ranges.input_exponent + of_weights)
-        return cls(layout, kernels, gains, **settings)
+        rows, (low, high) = weights.weight.reshape(shape.outputs, -1), given.ends
+        up, down = rows.clip(min=0).sum(axis=1, dtype=float), rows.clip(max=0).sum(1, dtype=float)
+        most = max(peak(up * high + down * low), peak(up * low + down * high))
+        output = Requantiser(weights.bias, weights.multiplier, weights.shift, limits)
+        return cls(shape, words, by_tap(weights.weight, shape.groups).copy(), most, output)
 
-    def sums(self, x: np.ndarray, overflows: Overflows) -> np.ndarray:
-        words = self.words
-        multiply = partial(exact_product, x_bits=words.activation, weight_bits=words.weight)
-        sums = convolve(x, self.kernels, self.layout.shape, multiply)
-        sums = overflows.accumulated(sums, words.accumulator)
-        return shift_right(sums, self.gains[:, None, None])
+    def run(self, x: np.ndarray) -> tuple[np.ndarray, Overflows]:
+        """Computes the layer's outputs from integer maps [images, channels, h, w]."""
+        overflows, words = Overflows(), self.words
+        if self.most < min(2**53, largest(words.accumulator)):
+            exact = np.float32 if self.most < 2**24 else np.float64  # in any order of adding
+            sums = convolve(x.astype(exact), self.kernels, self.shape, float_product)
+        else:
+            multiply = partial(exact_product, x_bits=words.activation + 1, weight_bits=words.weight)
+            sums = convolve(x, self.kernels, self.shape, multiply)
+            sums = overflows.accumulated(sums, words.accumulator)
+        return self.output.run(sums, overflows), overflows
 
 
-def _both_axes(matrices: winograd_matrices.ByTile, tile: int, factor: int = 1) -> np.ndarray:
-    matrix = np.array(matrices[tile], np.float64) * factor
-    return np.kron(matrix, matrix)
+@cache
+def _transforms(tile: int) -> tuple[np.ndarray, ...]:
+    """Returns the whole transforms of inputs, kernels and outputs, on both axes at once.
+
+    The kernels' fractions move to the outputs, which come out `_WHOLE_KERNEL` squared too large.
+    """
+    kernel = np.rint(np.array(winograd_matrices.KERNEL[tile]) * _WHOLE_KERNEL[tile]).astype(int)
+    common = np.gcd.reduce(kernel, axis=1)
+    output = np.array(winograd_matrices.OUTPUT[tile]) * common
+    matrices = np.array(winograd_matrices.INPUT[tile]), kernel // common[:, None], output
+    return tuple(np.kron(each, each).astype(np.float64) for each in matrices)
 
 
 @dataclass(frozen=True, eq=False)
-class WinogradLayer(ConvLayer):
+class WinogradLayer:
     """A convolution by Winograd's method. Each of a tile's 16 or 36 points has its own shifts."""
 
-    layout: ArrayLayout
+    direct: DirectLayer
+    tile: int
     kernels: np.ndarray
     """The transformed kernels, as [point, groups, inputs, outputs]."""
     input_shifts: list[int]
-    sum_shifts: list[np.ndarray]
-    """For each point, the right shifts of its sums as [groups, outputs]."""
+    sum_shifts: np.ndarray
+    """The right shifts of the sums, as [point, groups, outputs]."""
+    dropped: np.ndarray
+    """The output transform lacks so many of the lowest bits of each channel's sums."""
+    is_exact: bool
+    """Whether no word rounds or overflows, so that the direct layer gives the same outputs."""
 
     @classmethod
-    def of(
-        cls, conv: Conv, layout: ArrayLayout, words: Words, ranges: ConvRanges, relu: bool
-    ) -> "WinogradLayer":
-        tile, (weight, gains, limit) = layout.winograd, _scaled_by_channel(conv, ranges)
-        growths = np.abs(_both_axes(winograd_matrices.INPUT, tile)).sum(axis=1)
-        spare = words.spectrum - words.activation
-        input_shifts = [max(int(growth - 1).bit_length() - spare, 0) for growth in growths]
-        of_points = exponent_for(ranges.limit, words.spectrum + _LOWER_GUARD)
+    def of(cls, direct: DirectLayer, tile: int, given: Grid) -> "WinogradLayer":
+        words, (inputs, transform, _) = direct.words, _transforms(tile)
+        input_bits, kernel_bits = words.winograd(tile)
+        spreads = np.abs(inputs).sum(axis=1) * max(map(abs, given.ends))
+        input_shifts = [max(exponent_for(each, input_bits), 0) for each in spreads]
+        output, groups = direct.output, direct.shape.groups
+        _, multiplier_bits = np.frexp(np.maximum(output.multiplier, 1))
+        sum_bits = words.activation + _UPPER_GUARD + 1 + output.shift - multiplier_bits
+        sum_bits = sum_bits.reshape(groups, -1)
+        dropped = np.maximum(sum_bits - _TERM_BITS, 0)
 
-        taps: np.ndarray = weight.reshape(conv.groups, -1, weight.shape[1], 9).transpose(3, 0, 2, 1)
-        kernels = np.empty((len(growths), *taps.shape[1:]), word_type(words.weight))
-        taps = taps.astype(np.float64, order="C").reshape(9, -1)
-        transform, finest = _both_axes(winograd_matrices.KERNEL, tile), []
-        if layout.plan.spectra == "on-chip":
-            whole = _WHOLE_KERNEL[tile]
-            of_taps = exponent_for(peak(taps) / whole**2, words.weight)
-            taps = np.ldexp(constants(taps / whole**2, of_taps, words.weight), of_taps, dtype=float)
-            transform = np.rint(_both_axes(winograd_matrices.KERNEL, tile, whole))
-            finest.append(of_taps)
+        taps = np.moveaxis(direct.kernels.reshape(groups, 9, *direct.kernels.shape[3:]), 1, 0)
+        kernels = np.empty((len(transform), *taps.shape[1:]), word_type(kernel_bits))
+        taps = taps.astype(np.float32 if words.weight <= 18 else np.float64, order="C")
+        sum_shifts, most = [], 0.0
+        for kernel, factors, shift, spread in zip(
+            kernels, transform, input_shifts, spreads, strict=True
+        ):
+            point = np.tensordot(factors.astype(taps.dtype), taps, 1)
+            least = max(exponent_for(peak(point), kernel_bits), 0)
+            kernel_shifts = np.maximum(sum_bits - words.accumulator - shift, least)
+            # Halves go to even. They are common, and a bias would add up over input channels.
+            kernel[...] = np.rint(np.ldexp(point, -kernel_shifts[:, None].astype(np.int32)))
+            sum_shifts.append(dropped - shift - kernel_shifts)
+            most = max(most, spread * np.abs(point).sum(axis=1).max())
+        fits = most < largest(min(words.accumulator, _TERM_BITS))
+        is_exact = bool(fits and not dropped.any() and not np.any(sum_shifts))
+        return cls(direct, tile, kernels, input_shifts, np.array(sum_shifts), dropped, is_exact)
 
-        sum_shifts = []
-        for kernel, factors, input_shift in zip(kernels, transform, input_shifts, strict=True):
-            point, of_inputs = factors @ taps, ranges.input_exponent + input_shift
-            of_kernel = max(
-                exponent_for(peak(point), words.weight),
-                exponent_for(limit, words.accumulator) + _UPPER_GUARD - of_inputs,
-                *finest,
-            )
-            # Halves go to even. On chip they are common, and a bias adds up over input channels.
-            kernel[...] = constants(point, of_kernel, words.weight).reshape(kernel.shape)
-            sum_shifts.append(of_points - of_inputs - of_kernel + gains.reshape(conv.groups, -1))
-        settings = _output_settings(conv, words, ranges, relu, of_points)
-        return cls(layout, kernels, input_shifts, sum_shifts, **settings)
+    def run(self, x: np.ndarray) -> tuple[np.ndarray, Overflows]:
+        """Computes the layer's outputs from integer maps [images, channels, h, w]."""
+        if self.is_exact:
+            return self.direct.run(x)
+        overflows = Overflows()
+        return self.direct.output.run(self.sums(x, overflows), overflows), overflows
 
     def sums(self, x: np.ndarray, overflows: Overflows) -> np.ndarray:
-        shape, tile = self.layout.shape, self.layout.winograd
+        shape, tile = self.direct.shape, self.tile
         margins = [
             (axis.before, axis.after + -axis.outputs % tile) for axis in (shape.rows, shape.columns)
         ]
         padded = np.pad(np.moveaxis(x, 1, 3), ((0, 0), *margins, (0, 0)))
         tiles = sliding_window_view(padded, (tile + 2, tile + 2), (1, 2))[:, ::tile, ::tile]
         images, down, across = tiles.shape[:3]
-        sums = np.empty((images, down, tile, across, tile, shape.outputs), np.int64)
+        sums = np.empty((images, down, tile, across, tile, shape.outputs))
         strips = ceil_div(tiles.size, max(WORKING_WORDS, self.kernels.size // 2))
         step = ceil_div(down, strips)
         for first in range(0, down, step):
@@ -165,18 +157,22 @@ class WinogradLayer(ConvLayer):
 
         The result is [row, column, image, down, across, channel].
         """
-        words, tile = self.words, self.layout.winograd
-        points, groups, inputs, _ = self.kernels.shape
+        words, tile = self.direct.words, self.tile
+        (of_inputs, _, of_outputs), (points, groups, inputs, _) = (
+            _transforms(tile),
+            self.kernels.shape,
+        )
         pixels = tiles.transpose(4, 5, 0, 1, 2, 3).astype(np.float64, order="C").reshape(points, -1)
-        spread = _both_axes(winograd_matrices.INPUT, tile) @ pixels
+        spread = of_inputs @ pixels
         for point in np.flatnonzero(self.input_shifts):
             spread[point] = round_floats(spread[point], self.input_shifts[point])
-        spread = overflows.saturate(spread, words.spectrum, "input transform")
         spread = spread.reshape(points, -1, groups, inputs).swapaxes(1, 2)
-        sums = exact_product(spread, self.kernels, words.spectrum, words.weight).swapaxes(1, 2)
-        terms, term_bits = np.empty(sums.shape), words.spectrum + _UPPER_GUARD + _LOWER_GUARD
+        sums = exact_product(spread, self.kernels, *words.winograd(tile)).swapaxes(1, 2)
+        terms = np.empty(sums.shape)
         for term, total, shift in zip(terms, sums, self.sum_shifts, strict=True):
             total = shift_right(overflows.accumulated(total, words.accumulator), shift)
-            term[...] = overflows.saturate(total, term_bits, "output transform")
-        made = _both_axes(winograd_matrices.OUTPUT, tile) @ terms.reshape(points, -1)
-        return made.reshape(tile, tile, *tiles.shape[:3], -1)
+            term[...] = overflows.saturate(total, _TERM_BITS, "output transform")
+        made = (of_outputs @ terms.reshape(points, -1)).reshape(tile, tile, *tiles.shape[:3], -1)
+        return np.ldexp(
+            np.rint(made / _WHOLE_KERNEL[tile] ** 2), self.dropped.ravel().astype(np.int32)
+        )

@@ -73,16 +73,16 @@ def on_chip_spectra(
     high, wide = len(kernels), kernels.shape[2]
     u, v = kept(period)
     real = np.flatnonzero((u % (period // 2) == 0) & (v % (period // 2) == 0))
-    spectra = np.empty((len(u), 2, taps.shape[1]), word_type(words.weight))
+    spectra = np.empty((len(u), 2, taps.shape[1]), word_type(words.transformed))
     for piece in _pieces(taps, period):
         samples = taps[:, piece].reshape(high, wide, -1)
         data = np.zeros((2, period, period, samples.shape[2]))
-        data[0, :high, :wide] = samples * 2.0 ** (words.spectrum - words.weight - 1)
+        data[0, :high, :wide] = samples * 2.0 ** (words.spectrum - words.transformed - 1)
         along("rows", data, np.arange(high), words, halvings=halvings)
         along("columns", data, np.arange(period // 2 + 1), words, halvings=halvings)
         bins = data.transpose(1, 2, 0, 3)[u, v]
         bins[real, 1] = 0
         if shift:
             bins = np.rint(bins * 2.0**-shift)
-        spectra[..., piece] = overflows.saturate(bins, words.weight, "kernel transform")
+        spectra[..., piece] = overflows.saturate(bins, words.transformed, "kernel transform")
     return _by_group(spectra, kernels)

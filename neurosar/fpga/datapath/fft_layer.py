@@ -1,13 +1,13 @@
 """One layer on the FFT engine, in the integers that the circuit computes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from neurosar.errors import UnsupportedError
 from neurosar.fpga.axes import Axis, ceil_div
 from neurosar.fpga.datapath import fft_kernels, transform
-from neurosar.fpga.datapath.conv_layer import ConvLayer, ConvRanges
 from neurosar.fpga.datapath.integers import (
     Overflows,
     aligned,
@@ -19,75 +19,112 @@ from neurosar.fpga.datapath.integers import (
     shift_right,
 )
 from neurosar.fpga.datapath.phases import merge_output, split_input, split_kernel
+from neurosar.fpga.datapath.requantiser import Limits, Requantiser
 from neurosar.fpga.design import Words
 from neurosar.fpga.evaluate import WORKING_WORDS, by_tap, convolve
 from neurosar.fpga.graph import Conv, ConvShape
 from neurosar.fpga.schedule.fft_layout import FftLayout
 
 
+def block_shift(words: Words) -> int:
+    """Inputs less their zero point are shifted left by this, to fill half a transform's word."""
+    return words.spectrum - words.activation - 2
+
+
 @dataclass(frozen=True, eq=False)
-class FftLayer(ConvLayer):
-    """A convolution by FFT, which the Verilog of `neurosar.rtl` must equal bit for bit."""
+class FftLayer:
+    """A convolution by FFT, which the Verilog of `neurosar.rtl` must equal bit for bit.
+
+    Each channel's multiplier is folded into its kernels, so that one shift requantises them all.
+    """
 
     layout: FftLayout
+    words: Words
     kernels: np.ndarray
     """Stored spectra, or else flipped kernels, in the shapes of `fft_kernels.py`."""
     kernel_shift: int
     sum_shift: int
+    bias: np.ndarray
+    """The biases have the same exponent as the result of `sums`."""
+    output_shift: int
+    """It goes left if it is negative, by at most the width of an activation."""
+    limits: Limits
+    zeros: tuple[int, int]
+    """The zero points of the inputs and the outputs. The maps of `run` are words less these."""
+    conv: Conv
+    """The convolution that it stands for, from steps of the inputs to steps of the outputs."""
 
     @classmethod
     def of(
-        cls, conv: Conv, layout: FftLayout, words: Words, ranges: ConvRanges, relu: bool
+        cls,
+        conv: Conv,
+        layout: FftLayout,
+        words: Words,
+        samples: np.ndarray,
+        sums: float,
+        room: float,
+        limits: Limits,
+        zeros: tuple[int, int],
     ) -> "FftLayer":
-        """Chooses the shifts. None goes left, so the output may be coarser than was asked for."""
-        taps = split_kernel(conv.weight, layout.shape)
-        limit = max(ranges.limit, _tile_peak(ranges.samples, taps, layout) * 2**ranges.headroom)
+        """Chooses the shifts, for a convolution from steps of the inputs to steps of the outputs.
+
+        They hold `room` times the sums of inputs like `samples`, of which `sums` is the largest.
+        """
+        if block_shift(words) < 0:
+            raise UnsupportedError("For an FFT, spectrum must be 2 bits wider than activation.")
+        taps, bits = split_kernel(conv.weight, layout.shape), words.transformed
+        limit = max(sums, _tile_peak(samples, taps, layout)) * room
         if layout.tiles_per_image > 1:
             # Overlap-add holds a pixel's sum less one tile's share, which may be twice either.
             limit *= 2
         flipped = np.ascontiguousarray(taps[:, ::-1, ::-1].swapaxes(0, 1))
         spectrum_peak = fft_kernels.spectrum_peak(flipped, layout.period)
-        of_blocks = ranges.input_exponent - (words.spectrum - words.activation - 1)
+        of_blocks = -block_shift(words)
         of_kernels = max(
-            exponent_for(spectrum_peak, words.weight),
+            exponent_for(spectrum_peak, bits),
             exponent_for(limit, words.accumulator) - of_blocks,
         )
         if layout.plan.spectra == "stored":
             kernel_shift = 0
-            kernels = fft_kernels.stored_spectra(flipped, layout.period, of_kernels, words.weight)
+            kernels = fft_kernels.stored_spectra(flipped, layout.period, of_kernels, bits)
         else:
-            of_taps = exponent_for(peak(flipped), words.weight)
-            kernels = constants(flipped, of_taps, words.weight)
+            of_taps = exponent_for(peak(flipped), bits)
+            kernels = constants(flipped, of_taps, bits)
             stages = 2 * (layout.size.bit_length() - 1)
-            transformed = of_taps - (words.spectrum - words.weight - 1) + stages
+            transformed = of_taps - (words.spectrum - bits - 1) + stages
             kernel_shift = max(of_kernels - transformed, 0)
             of_kernels = transformed + kernel_shift
         of_sums = of_blocks + of_kernels
         of_totals = max(exponent_for(max(limit, peak(conv.bias)), words.spectrum), of_sums)
-        of_outputs = max(ranges.output_exponent, of_totals)
-        return cls(
-            layout,
-            kernels,
-            kernel_shift,
-            of_totals - of_sums,
-            words=words,
-            bias=aligned(conv.bias, words.spectrum, of_totals),
-            output_shift=of_outputs - of_totals,
-            relu=relu,
-            output_exponent=of_outputs,
-        )
+        bias = aligned(conv.bias, words.spectrum, of_totals)
+        shifts = of_totals - of_sums, bias, max(-of_totals, -words.activation)
+        return cls(layout, words, kernels, kernel_shift, *shifts, limits, zeros, conv)
 
     @classmethod
     def for_samples(
-        cls, conv: Conv, layout: FftLayout, words: Words, samples: np.ndarray, relu: bool = False
+        cls,
+        conv: Conv,
+        layout: FftLayout,
+        words: Words,
+        samples: np.ndarray,
+        relu: bool = False,
+        zeros: tuple[int, int] = (0, 0),
     ) -> "FftLayer":
-        """Makes a layer on its own, for integer inputs like `samples` with the exponent 0."""
-        samples = samples.astype(np.float64)
+        """Makes a layer on its own, with an output step of 2^n that suits these integer inputs."""
+        samples, high = samples.astype(np.float64), largest(words.activation)
         sums = convolve(samples, by_tap(conv.weight, conv.groups), layout.shape)
-        biased = peak(sums + conv.bias[:, None, None])
-        exponent, peaks = exponent_for(biased, words.activation), np.abs(sums).max(axis=(0, 2, 3))
-        ranges = ConvRanges(0, exponent, peaks, biased, samples, headroom=0)
-        return cls.of(conv, layout, words, ranges, relu)
+        step = 2.0 ** exponent_for(peak(sums + conv.bias[:, None, None]), words.activation)
+        conv = replace(conv, weight=conv.weight / step, bias=conv.bias / step)
+        limits = Limits(0 if relu else ~high - zeros[1], high - zeros[1], not relu)
+        return cls.of(conv, layout, words, samples, peak(sums) / step, 1, limits, zeros)
+
+    def run(self, x: np.ndarray) -> tuple[np.ndarray, Overflows]:
+        """Computes the layer's outputs from integer maps [images, channels, h, w]."""
+        overflows, shift = Overflows(), self.output_shift
+        output = Requantiser(
+            self.bias, 2 << max(-shift, 0), min(max(shift, 0), 39) + 1, self.limits
+        )
+        return output.run(self.sums(x, overflows), overflows), overflows
 
     @cached_property
     def spectra(self) -> tuple[np.ndarray, Overflows]:
@@ -123,7 +160,7 @@ class FftLayer(ConvLayer):
         image, row, column = places.transpose(2, 1, 0)
         picked = tiles[image, row // layout.rows.side, column // layout.columns.side]
         picked[image < 0] = 0
-        picked <<= words.spectrum - words.activation - 1
+        picked <<= block_shift(words)
         _, blocks, high, wide, channels = picked.shape
         data = np.zeros((2, period, p, period, p, blocks, channels))
         by_place = picked.reshape(p, p, *picked.shape[1:])
@@ -157,7 +194,7 @@ class FftLayer(ConvLayer):
         np.negative(imaginary, out=rows[:, :, 0, :, 1])
         rows = rows.reshape(bins, groups, -1, 2 * inputs)
         kernels = spectra.reshape(bins, groups, 2 * inputs, outputs)
-        sums = exact_product(rows, kernels, words.spectrum, words.weight)
+        sums = exact_product(rows, kernels, words.spectrum, words.transformed)
         sums = shift_right(overflows.accumulated(sums, words.accumulator), self.sum_shift)
         sums = overflows.saturate(sums, words.spectrum, "spectrum")
         return sums.swapaxes(1, 2).reshape(bins, 2, u.shape[1], -1, groups * outputs)

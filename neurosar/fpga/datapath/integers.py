@@ -69,10 +69,12 @@ class Overflows(Counter[str]):
             self[place] += int(count)
 
     def saturate(self, x: np.ndarray, bits: int, place: str) -> np.ndarray:
-        high = largest(bits)
-        if x.max() <= high and x.min() >= ~high:
+        return self.clip(x, ~largest(bits), largest(bits), place)
+
+    def clip(self, x: np.ndarray, low: int, high: int, place: str) -> np.ndarray:
+        if x.max() <= high and x.min() >= low:
             return x
-        clipped = x.clip(~high, high)
+        clipped = x.clip(low, high)
         self.note(place, np.count_nonzero(clipped != x))
         return clipped
 
@@ -84,11 +86,6 @@ class Overflows(Counter[str]):
         wrapped = sums << 64 - bits >> 64 - bits
         self.note("accumulator", np.count_nonzero(wrapped != sums))
         return wrapped
-
-    def output(self, x: np.ndarray, shift: int, bits: int, relu: bool) -> np.ndarray:
-        """Shifts and saturates a layer's outputs. What ReLU removes is no overflow."""
-        x = shift_right(x, shift)
-        return self.saturate(np.maximum(x, 0) if relu else x, bits, "output").astype(np.int32)
 
 
 def exact_product(x: np.ndarray, weights: np.ndarray, x_bits: int, weight_bits: int) -> np.ndarray:
@@ -102,13 +99,16 @@ def exact_product(x: np.ndarray, weights: np.ndarray, x_bits: int, weight_bits: 
         x, low = x.astype(np.int64), x_bits // 2
         upper = exact_product(x >> low, weights, x_bits - low, weight_bits)
         return (upper << low) + exact_product(x & (1 << low) - 1, weights, low + 1, weight_bits)
-    sums = np.empty((*x.shape[:-1], weights.shape[-1]), np.int64)
-    # Weights stay in their narrow words, and become floats a piece at a time.
+    return float_product(x.astype(np.float64, copy=False), weights).astype(np.int64)
+
+
+def float_product(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Computes x @ weights in the floats of x. Weights become floats only a piece at a time."""
+    sums = np.empty((*x.shape[:-1], weights.shape[-1]), x.dtype)
     stack = max(_CACHED_WORDS // max(weights[0].size, x[0].size), 1)
     width = ceil_div(weights.shape[-1], ceil_div(weights[0].size, _CONVERTED_WORDS))
     for first in range(0, len(x), stack):
-        floats = x[first : first + stack].astype(np.float64, copy=False)
         for left in range(0, weights.shape[-1], width):
             piece = np.s_[first : first + stack, ..., left : left + width]
-            sums[piece] = floats @ weights[piece].astype(np.float64)
+            np.matmul(x[first : first + stack], weights[piece].astype(x.dtype), out=sums[piece])
     return sums

@@ -1,7 +1,8 @@
 """Runs a whole network in fixed point."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,32 +10,23 @@ import numpy as np
 from neurosar.errors import NeurosarError, UnsupportedError
 from neurosar.fpga.datapath.array_layers import DirectLayer, WinogradLayer
 from neurosar.fpga.datapath.calibration import Calibration, Images, calibrate, chunks
-from neurosar.fpga.datapath.conv_layer import ConvLayer, ConvRanges
 from neurosar.fpga.datapath.fft_layer import FftLayer
-from neurosar.fpga.datapath.integers import Overflows, round_floats, word_type
-from neurosar.fpga.datapath.scales import Scales, has_relu, has_table, is_free, table
+from neurosar.fpga.datapath.integers import Overflows, peak, word_type
+from neurosar.fpga.datapath.quantiser import is_quantised, quantise
+from neurosar.fpga.datapath.requantiser import Limits, activated, first_grid, has_table, is_free
 from neurosar.fpga.datapath.vector_layers import VectorLayer
-from neurosar.fpga.design import Design, Plan, Words
+from neurosar.fpga.datapath.weights import Weights
+from neurosar.fpga.design import Design, Plan
 from neurosar.fpga.evaluate import operate, walk
-from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv
+from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, Grid, Host
 from neurosar.fpga.schedule.counting import layout_of
 from neurosar.fpga.schedule.fft_layout import FftLayout
 from neurosar.fpga.schedule.nest import naming_layer
+from neurosar.fpga.widths import layer_designs, map_widths
 
-HEADROOM = 1
-"""By default, so many bits are left free above the largest value that calibration saw."""
 MAX_SPECTRA_BYTES = 8 << 30
-_ATTEMPTS = 8
-"""The scales of joined maps are coarsened at most so many times before they must agree."""
 
-
-def check_headroom(headroom: int, words: Words) -> None:
-    """Refuses a headroom that would not leave an activation its sign and one more bit."""
-    if headroom not in range(words.activation - 1):
-        raise NeurosarError(
-            f"headroom is {headroom!r}, and must be a whole number of bits from 0 to "
-            f"{words.activation - 2}, since activations have {words.activation}."
-        )
+Unit = DirectLayer | WinogradLayer | FftLayer | VectorLayer
 
 
 class Answers(NamedTuple):
@@ -51,14 +43,6 @@ class Answers(NamedTuple):
     overflows: dict[str, dict[str, int]]
 
 
-class _Step(NamedTuple):
-    """A layer in fixed point, and the table of its activation if it needs one."""
-
-    unit: ConvLayer | VectorLayer
-    table: np.ndarray | None
-    """The entries are not yet saturated, so that each use of one that overflows is counted."""
-
-
 class Datapath:
     """A CNN in the fixed-point arithmetic of one design and its plans.
 
@@ -69,16 +53,18 @@ class Datapath:
         design: The accelerator, such as a run's `design`.
         plans: How each convolution and linear layer runs, such as a run's `plans`.
         batch: The number of images that go through a layer together.
-        calibration: Some images like those to be run, or what `calibrate` found on them.
-        headroom: The bits left free above the largest value in calibration.
+        calibration: Some images like those to be run, or what `calibrate` found on them. A
+            network that is quantised already needs none, unless a layer uses an FFT.
+        headroom: The bits left free above each range, as in `quantise`.
 
     Attributes:
-        scales: `scales[name]` is the exponent e of a layer's output: its word i stands for i 2^e.
+        quantised: The network as `quantise` made it, with the grid of each map.
+        units: The arithmetic of each layer that has any, by name.
 
     Raises:
         DoesNotFitError: The design cannot run some layer by its plan.
-        UnsupportedError: The kernels' spectra would take over 8 GiB, or maps that are joined cannot
-            be given one scale.
+        UnsupportedError: The kernels' spectra would take over 8 GiB, or the network came with
+            wider words than the design has.
         NeurosarError: The headroom or the calibration images cannot be used.
 
     Example:
@@ -101,33 +87,43 @@ class Datapath:
         design: Design,
         plans: Mapping[str, Plan],
         batch: int,
-        calibration: Images | Calibration,
-        headroom: int = HEADROOM,
+        calibration: Images | Calibration | None = None,
+        headroom: int | None = None,
     ) -> None:
-        check_headroom(headroom, design.words)
-        self.cnn, self.words, self.headroom = cnn, design.words, int(headroom)
-        self._layouts = {}
+        self.cnn, self.words, self._headroom = cnn, design.words, headroom
+        designs, self._layouts = layer_designs(cnn, design, plans), {}
         for layer in cnn.layers:
             if isinstance(layer.operation, Conv):
-                shape, plan = cnn.conv_shape(layer), plans[layer.name]
-                with naming_layer(layer.name):
-                    self._layouts[layer.name] = layout_of(shape, design, plan, batch)
+                name, shape = layer.name, cnn.conv_shape(layer)
+                with naming_layer(name):
+                    self._layouts[name] = layout_of(shape, designs[name], plans[name], batch)
         self._check_memory()
         # Only the tiles of one block touch each other, and without them any images go together.
         self._together = batch if any(each.plan.p > 1 for each in self._layouts.values()) else 1
-        if not isinstance(calibration, Calibration):
-            calibration = calibrate(cnn, calibration)
-        if calibration.cnn is not cnn:
-            raise NeurosarError("That calibration is of another network. Calibrate this one.")
-        self.scales = Scales(calibration, self.words.activation, self.headroom)
-        self._steps: dict[str, _Step] = {}
-        for _ in range(_ATTEMPTS):
-            if not (unsettled := self._prepare(calibration)):
-                return
-        raise UnsupportedError(
-            f"Layer '{unsettled}' cannot give its output the scale of the maps that it is joined "
-            "with. Use wider words, or the direct method."
-        )
+        self._words = {INPUT: design.words} | {name: each.words for name, each in designs.items()}
+        self._seen = self._calibrated(calibration)
+        bits = map_widths(cnn, design, plans)
+        widths = {
+            name: words.model_copy(update={"activation": bits[name]})
+            for name, words in self._words.items()
+        }
+        self.quantised = quantise(self._seen, design.words, widths, headroom)
+        for name, grid in self.quantised.grids.items():
+            _check_width(f"The map '{name}'", grid.bits, bits[name])
+        layers = [layer for layer in self.quantised.layers if not is_free(layer)]
+        self.units = {layer.name: self._unit(layer) for layer in layers}
+        self._tables = {layer.name: _table(layer) for layer in layers if has_table(layer)}
+
+    def _calibrated(self, given: Images | Calibration | None) -> Calibration:
+        if isinstance(given, Calibration):
+            if given.cnn is not self.cnn:
+                raise NeurosarError("That calibration is of another network. Calibrate this one.")
+            return given
+        if is_quantised(self.cnn) and not any(e.plan.uses_fft for e in self._layouts.values()):
+            return Calibration(self.cnn, self.cnn)
+        if given is None:
+            raise NeurosarError(f"{self.cnn.name} needs calibration images to set its ranges.")
+        return calibrate(self.cnn, given)
 
     def _check_memory(self) -> None:
         words = sum(
@@ -135,7 +131,7 @@ class Datapath:
             for layout in self._layouts.values()
             if isinstance(layout, FftLayout)
         )
-        size = words * np.dtype(word_type(self.words.weight)).itemsize
+        size = words * np.dtype(word_type(self.words.transformed)).itemsize
         if size > MAX_SPECTRA_BYTES:
             raise UnsupportedError(
                 f"The kernels' spectra take {size / 2**30:.1f} GiB, and the limit for computing "
@@ -143,37 +139,72 @@ class Datapath:
                 "or count without data."
             )
 
-    def _prepare(self, calibration: Calibration) -> str | None:
-        """Quantises the layers in order, and returns None when all are done.
+    def _unit(self, layer: CnnLayer) -> Unit:
+        """Prepares a layer, unless the last `Datapath` of this calibration had the same."""
+        name, words = layer.name, self._words[layer.name]
+        if not isinstance(layer.operation, Conv):
+            return VectorLayer(self.quantised, layer, words)
+        given, layout = self.quantised.grids[layer.inputs[0]], self._layouts[name]
+        method = layout if isinstance(layout, FftLayout) else layout.winograd
+        key = layer.operation, given, first_grid(layer), Limits.of(layer), words, method
+        if self._seen.units.get(name, (None,))[0] != (key := (*key, self._headroom)):
+            self._seen.units[name] = key, self._convolution(layer, given)
+        return self._seen.units[name][1]
 
-        It stops at a layer that had to coarsen the scale of other maps too, and returns its name.
+    def _convolution(self, layer: CnnLayer, given: Grid) -> Unit:
+        name, conv, made = layer.name, layer.operation, first_grid(layer)
+        assert isinstance(conv, Conv)
+        weights, words = Weights.of(self.quantised, layer), self._words[name]
+        _check_width(f"Layer '{name}'", weights.bits, words.weight)
+        layout, limits = self._layouts[name], Limits.of(layer)
+        if not isinstance(layout, FftLayout):
+            direct = DirectLayer.of(weights, layout.shape, words, given, limits)
+            return WinogradLayer.of(direct, layout.winograd, given) if layout.winograd else direct
+        weight, bias = conv.weight * (given.scale / made.scale), conv.bias / made.scale
+        conv = replace(conv, weight=weight, bias=bias, weight_scale=None)
+        samples = self._seen.samples[name] / given.scale
+        sums, room = peak(self._seen.sums[name]) / made.scale, 2 ** max(self._headroom or 0, 1)
+        return FftLayer.of(
+            conv, layout, words, samples, sums, room, limits, (given.zero, made.zero)
+        )
+
+    def steps_of(
+        self, values: np.ndarray, name: str = INPUT, overflows: Overflows | None = None
+    ) -> np.ndarray:
+        """Rounds float maps to the grid of the image, or of the layer with this name.
+
+        Like all integer maps here, the result is the words less their zero point.
         """
-        for layer in self.cnn.layers:
-            if is_free(layer):
-                continue
-            unit, entries = self._unit(layer, calibration), None
-            if has_table(layer):
-                values = table(layer, unit.output_exponent, self.words.activation)
-                entries = round_floats(values, self.scales[layer.name]).clip(-(2**30), 2**30)
-                entries = entries.astype(np.int32)
-            elif self.scales.coarsen(layer.name, unit.output_exponent):
-                return layer.name
-            self._steps[layer.name] = _Step(unit, entries)
-        return None
+        grid, counted = self.quantised.grids[name], Overflows() if overflows is None else overflows
+        return counted.clip(grid.steps(values), *grid.ends, "output")
 
-    def _unit(self, layer: CnnLayer, calibration: Calibration) -> ConvLayer | VectorLayer:
-        name, conv, relu = layer.name, layer.operation, has_relu(layer)
-        inputs = [self.scales[each] for each in layer.inputs]
-        output = self.scales.of_table.get(name, self.scales[name])
-        if not isinstance(conv, Conv):
-            return VectorLayer(self.cnn, layer, self.words, inputs, output, relu)
-        peaks = calibration.sums[name], calibration.before_activation[name]
-        ranges = ConvRanges(inputs[0], output, *peaks, calibration.samples[name], self.headroom)
-        layout = self._layouts[name]
-        if isinstance(layout, FftLayout):
-            return FftLayer.of(conv, layout, self.words, ranges, relu)
-        kind = WinogradLayer if layout.winograd else DirectLayer
-        return kind.of(conv, layout, self.words, ranges, relu)
+    def compute(
+        self, layer: CnnLayer, inputs: Sequence[np.ndarray], overflows: Overflows | None = None
+    ) -> np.ndarray:
+        """Computes one layer on integer maps. Times the scale of its grid, they are its values."""
+        if is_free(layer):
+            return operate(self.cnn, layer, inputs)
+        made, found = self.units[layer.name].run(*inputs)
+        if (table := self._tables.get(layer.name)) is not None:
+            looked_up = np.moveaxis(table[np.moveaxis(made, 1, 3)], 3, 1)
+            made = found.clip(looked_up, *self.quantised.grids[layer.name].ends, "activation")
+        if overflows is not None:
+            overflows.update(found)
+        return made
+
+    def layer(self, layer: CnnLayer, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """Computes one layer in integers, from and to the float maps of the equalised network."""
+        steps = [self.steps_of(x, name) for x, name in zip(inputs, layer.inputs, strict=True)]
+        return self._values(layer, steps, Overflows())
+
+    def _values(
+        self, layer: CnnLayer, inputs: Sequence[np.ndarray], overflows: Overflows
+    ) -> np.ndarray:
+        unit = self.units.get(layer.name)
+        if isinstance(layer.operation, Host) and isinstance(unit, VectorLayer):
+            return activated(layer, unit.in_floats(inputs)).astype(np.float32)
+        steps = self.compute(layer, inputs, overflows)
+        return steps.astype(np.float32) * self.quantised.grids[layer.name].scale
 
     def run(self, images: Images, progress: Callable[[int, int], None] | None = None) -> Answers:
         """Computes the network's outputs as the hardware would.
@@ -190,31 +221,41 @@ class Datapath:
         Raises:
             NeurosarError: There are no images, their shape is wrong, or they hold NaN or infinity.
         """
-        bits, last = self.words.activation, self.cnn.layers[-1]
+        last = self.cnn.layers[-1]
         overflows: dict[str, Overflows] = defaultdict(Overflows)
-        for name, step in self._steps.items():
-            if isinstance(step.unit, FftLayer):
-                overflows[name].update(step.unit.spectra[1])
+        for name, unit in self.units.items():
+            if isinstance(unit, FftLayer):
+                overflows[name].update(unit.spectra[1])
 
-        def compute(layer: CnnLayer, inputs: list[np.ndarray]) -> np.ndarray:
-            if is_free(layer):
-                return operate(self.cnn, layer, inputs)
-            step, counted = self._steps[layer.name], overflows[layer.name]
-            made, found = step.unit.run(*inputs)
-            counted.update(found)
-            if step.table is None:
-                return made
-            looked_up = np.moveaxis(step.table[np.moveaxis(made, 1, 3)], 3, 1)
-            return counted.saturate(looked_up, bits, "activation")
+        def step(layer: CnnLayer, inputs: list[np.ndarray]) -> np.ndarray:
+            compute = self._values if layer is last else self.compute
+            return compute(layer, inputs, overflows[layer.name])
 
         outputs, done = np.empty((len(images), *last.shape), np.float32), 0
         for chunk in chunks(self.cnn, images, self._together):
-            x = round_floats(chunk.astype(np.float64), self.scales[INPUT])
-            x = overflows[INPUT].saturate(x, bits, "output").astype(np.int32)
-            made = walk(self.cnn, x, compute)
-            outputs[done : done + len(x)] = np.ldexp(made, self.scales[last.name])
+            x = self.steps_of(chunk, INPUT, overflows[INPUT])
+            outputs[done : done + len(x)] = walk(self.cnn, x, step)
             done += len(x)
             if progress:
                 progress(done, len(images))
         counts = {name: dict(overflows[name]) for name in self.cnn.shapes if overflows[name]}
         return Answers(outputs, counts)
+
+
+def _check_width(what: str, bits: int, most: int) -> None:
+    if bits > most:
+        raise UnsupportedError(
+            f"{what} is quantised to {bits} bits already, and the design has {most}. "
+            f"Use {bits} bits, or the float model."
+        )
+
+
+def _table(layer: CnnLayer) -> np.ndarray:
+    """Computes the activation of every word. Negative words index it from its end.
+
+    The entries are not yet saturated, so that each use of one that overflows is counted.
+    """
+    assert layer.grid
+    grid = first_grid(layer)
+    low, high = grid.ends
+    return layer.grid.steps(activated(layer, np.r_[: high + 1, low:0] * grid.scale))

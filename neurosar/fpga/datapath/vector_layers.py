@@ -1,24 +1,18 @@
-"""Computes the layers without a kernel. Each is exact up to the one rounding of its output."""
+"""Computes the layers without a kernel. Each is exact up to its multipliers and one rounding."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from neurosar.fpga import graph
-from neurosar.fpga.datapath.integers import (
-    Overflows,
-    aligned,
-    constants,
-    exponent_for,
-    peak,
-    shift_right,
-)
+from neurosar.fpga.datapath.integers import Overflows, shift_right
+from neurosar.fpga.datapath.requantiser import Limits, Requantiser, first_grid, multipliers
 from neurosar.fpga.design import Words
-from neurosar.fpga.evaluate import operate, pool
+from neurosar.fpga.evaluate import operate, pool, resize
 
-_LONGEST_SHIFT = 32
-"""Terms are lined up by at most this shift. A finer term lies far below the output's last bit."""
+_GUARD_BITS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,39 +20,48 @@ class VectorLayer:
     cnn: graph.Cnn
     layer: graph.CnnLayer
     words: Words
-    input_exponents: Sequence[int]
-    output_exponent: int
-    relu: bool
 
     def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, Overflows]:
-        overflows, (wide, exponent) = Overflows(), self._exact(inputs)
-        shift = self.output_exponent - exponent
-        return overflows.output(wide, shift, self.words.activation, self.relu), overflows
+        overflows, (wide, ratio) = Overflows(), self._exact(inputs)
+        output = Requantiser(0, *multipliers(ratio), Limits.of(self.layer))
+        return output.run(wide, overflows), overflows
 
-    def _exact(self, inputs: Sequence[np.ndarray]) -> tuple[np.ndarray, int]:
-        """Returns the layer's result before it is rounded, and the exponent of that."""
-        operation, exponents, bits = self.layer.operation, self.input_exponents, self.words.weight
-        match operation:
-            case graph.Pool(divisors=np.ndarray() as divisors):
-                of_factors = exponent_for(1 / divisors.min(), bits)
-                factors = constants(1 / divisors, of_factors, bits)
-                sums = pool(inputs[0].astype(np.int64), operation)
-                return sums * factors, exponents[0] + of_factors
+    def in_floats(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """Computes the layer without its activation, on the values that the integers stand for."""
+        grids = (self.cnn.grids[name] for name in self.layer.inputs)
+        floats = [x.astype(np.float32) * grid.scale for x, grid in zip(inputs, grids, strict=True)]
+        return operate(self.cnn, self.layer, floats)
+
+    def _exact(self, inputs: Sequence[np.ndarray]) -> tuple[np.ndarray, float]:
+        """Returns the result as whole numbers, and the output's steps that one of them is worth."""
+        layer, x, grid = self.layer, inputs[0], first_grid(self.layer)
+        scales = np.array([self.cnn.grids[name].scale for name in layer.inputs])
+        ratios = scales / grid.scale
+        match layer.operation:
+            case graph.Pool(divisors=np.ndarray() as divisors) as windows:
+                factors, step = _factors(ratios[0] / divisors)
+                return pool(x.astype(np.int64), windows) * factors, step
             case graph.Affine(scale, shift):
-                of_products = max(
-                    exponents[0] + exponent_for(peak(scale), bits),
-                    exponent_for(peak(shift), bits) - _LONGEST_SHIFT,
+                factors, step = _factors(
+                    scale * ratios[0], np.abs(shift).max() / grid.scale / 2**36
                 )
-                scale = constants(scale, of_products - exponents[0], bits).astype(np.int64)
-                shift = aligned(shift, bits, of_products)
-                return inputs[0] * scale[:, None, None] + shift[:, None, None], of_products
+                shift = np.rint(shift.astype(np.float64) / grid.scale / step).astype(np.int64)
+                return x * factors[:, None, None] + shift[:, None, None], step
             case graph.Add():
-                common = max(min(exponents), max(exponents) - _LONGEST_SHIFT)
-                first, second = (
-                    shift_right(x.astype(np.int64), common - exponent)
-                    for x, exponent in zip(inputs, exponents, strict=True)
-                )
-                return first + second, common
+                factors, step = _factors(ratios)
+                return x * factors[:1] + inputs[1] * factors[1:], step
             case graph.Multiply():
-                return inputs[0].astype(np.int64) * inputs[1], sum(exponents)
-        return operate(self.cnn, self.layer, inputs).astype(np.int64), exponents[0]
+                return x.astype(np.int64) * inputs[1], ratios[0] * scales[1]
+            case graph.Resize() as how:
+                bits = max(self.words.weight, _GUARD_BITS)
+                wide = resize(x.astype(np.int64), how, layer.shape, bits)
+                return shift_right(wide, 2 * bits - _GUARD_BITS), ratios[0] / 2**_GUARD_BITS
+            case graph.LayerNorm() | graph.Host():
+                return grid.steps(self.in_floats(inputs)), 1
+        return operate(self.cnn, layer, inputs), ratios[0]
+
+
+def _factors(ratios: ArrayLike, least_top: float = 0) -> tuple[np.ndarray, float]:
+    """Returns multipliers with one shift for all, and what a multiplier of 1 stands for."""
+    factors, shift = multipliers(ratios, max(np.abs(ratios).max(), least_top))
+    return factors, 2.0 ** -int(shift)

@@ -78,15 +78,15 @@ def _forward(layout: FftLayout, words: Words, dram: Dram) -> list[PipelineStage]
         require_few(len(nest.products.step) * engine.out_lanes)
         product = np.repeat(np.arange(len(nest.products.step)), engine.out_lanes)
         order = np.argsort(np.append(nest.inputs.step, nest.products.step[product]), kind="stable")
-        kernel_loading = dram.cycles(np.full(len(product), taps), lanes * words.weight)
+        kernel_loading = dram.cycles(np.full(len(product), taps), lanes * words.transformed)
         loading = np.append(loading, kernel_loading)[order]
         writes = {
             "spectra": np.append(nest.inputs.step, np.full(len(product), -1))[order],
             "weights": np.append(np.full(len(pixels), -1), product)[order],
         }
         kernels = len(product) * lanes
-        kept = Access("weights", "write", "weights", kernels * layout.period**2, words.weight)
-        flows["weights"] = kernels, kernels * taps, words.weight, kept
+        kept = Access("weights", "write", "weights", kernels * layout.period**2, words.transformed)
+        flows["weights"] = kernels, kernels * taps, words.transformed, kept
 
     fetching, of_rows, of_columns = [], [], []
     for data, (count, fetched, bits, kept) in flows.items():
@@ -111,8 +111,8 @@ def _load_spectra(layout: FftLayout, words: Words, dram: Dram) -> PipelineStage:
     engine, jobs = layout.engine, np.arange(len(layout.nest.products.step))
     beats = layout.period**2 * engine.in_lanes // engine.weight_rows
     port = engine.weight_rows * engine.out_lanes
-    fetched = Access(DRAM, "read", "weights", len(jobs) * beats * port, words.weight)
-    loading = dram.cycles(np.full(len(jobs), beats), port * words.weight)
+    fetched = Access(DRAM, "read", "weights", len(jobs) * beats * port, words.transformed)
+    loading = dram.cycles(np.full(len(jobs), beats), port * words.transformed)
     return load_stage("load weights", loading, "weights", jobs, fetched)
 
 
@@ -134,7 +134,7 @@ def _multiply(layout: FftLayout, words: Words) -> PipelineStage:
         latency=_READ + _multiply_latency(engine.in_lanes),
         multiplies=bins * pairs * COMPLEX_PRODUCT,
         accesses=[
-            Access("weights", "read", "weights", weights, words.weight),
+            Access("weights", "read", "weights", weights, words.transformed),
             Access("spectra", "read", "activations", 2 * bins * engine.in_lanes, words.spectrum),
             Access("sums", "read", "partial sums", sums - first_sums, words.accumulator),
             Access("sums", "write", "partial sums", sums, words.accumulator),

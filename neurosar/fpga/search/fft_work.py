@@ -94,16 +94,20 @@ def fft_work(
     input_ = JobCost(transfer(dram, pixels, in_lanes * words.activation), area, amounts)
 
     multiply = blocks / block_sets * bins
-    of_a_pair = 2 * period**2 * words.weight + on_chip * (2 * taps * words.weight + turning)
+    of_a_pair = 2 * period**2 * words.transformed + on_chip * (
+        2 * taps * words.transformed + turning
+    )
     of_a_bin = 2 * in_lanes * words.spectrum + 4 * out_lanes * words.accumulator
     amounts = Amounts(
-        np.where(on_chip, taps, period**2) * words.weight * pairs,
+        np.where(on_chip, taps, period**2) * words.transformed * pairs,
         of_a_pair * pairs + multiply * of_a_bin,
         (multiply * COMPLEX_PRODUCT + on_chip * multiplies) * pairs,
         on_chip * additions * pairs,
     )
-    of_taps = out_lanes * transfer(dram, taps, in_lanes * words.weight)
-    of_spectra = transfer(dram, period**2 * (in_lanes // rows), rows * out_lanes * words.weight)
+    of_taps = out_lanes * transfer(dram, taps, in_lanes * words.transformed)
+    of_spectra = transfer(
+        dram, period**2 * (in_lanes // rows), rows * out_lanes * words.transformed
+    )
     weights = JobCost(np.where(on_chip, of_taps, of_spectra), on_chip * area * out_lanes, amounts)
 
     stored = results * words.activation

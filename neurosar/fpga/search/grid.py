@@ -132,7 +132,7 @@ def array_grid(shapes: Sequence[ConvShape], request: Request) -> Grid[Array]:
 
 def engine_grid(largest: int, request: Request) -> Grid[FftEngine]:
     words = request.words
-    each = product_dsps(request.fpga.multiplier_bits, words.spectrum, words.weight)
+    each = product_dsps(request.fpga.multiplier_bits, words.spectrum, words.transformed)
     in_lanes, out_lanes, rows = _lanes(request, COMPLEX_PRODUCT * each, (1,))
     settings: dict[str, Sequence[int]] = dict(_ENGINE_SETTINGS)
     settings["size"] = [size for size in FFT_SIZES if size <= largest]

@@ -17,7 +17,7 @@ class Engine(wiring.Component):
 
     def __init__(self, engine: FftEngine, words: Words) -> None:
         self._engine, self._words = engine, words
-        tile_bits = engine.in_lanes * max(words.activation, words.weight)
+        tile_bits = engine.in_lanes * max(words.activation, words.transformed)
         super().__init__(
             {
                 "register_write": In(1),
@@ -26,7 +26,9 @@ class Engine(wiring.Component):
                 "start": In(1),
                 "busy": Out(1),
                 "inputs": Out(read_port(tile_bits, kernel=1)),
-                "weights": Out(read_port(engine.weight_rows * engine.out_lanes * words.weight)),
+                "weights": Out(
+                    read_port(engine.weight_rows * engine.out_lanes * words.transformed)
+                ),
                 "biases": Out(read_port(engine.out_lanes * words.spectrum)),
                 "outputs": Out(write_port(engine.out_lanes * words.activation)),
             }

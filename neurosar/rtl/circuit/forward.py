@@ -18,6 +18,7 @@ from neurosar.rtl.circuit.logic import (
     saturated,
     wire,
     words_of,
+    wrapped,
 )
 from neurosar.rtl.circuit.multiply import KernelWrite
 from neurosar.rtl.circuit.parts import Parts
@@ -45,13 +46,14 @@ def row_fft(m: Module, parts: Parts) -> None:
     has_pixel = wire(m, has_pixel, "has_pixel")
     address = delayed(m, Cat(tiles.reading, scan.sample, scan.line), "address")
     pixels = parts.ram("tiles").read(m, has_pixel, address)
-    pixels = wire(m, Mux(delayed(m, has_pixel, "has_pixel"), pixels, 0), "pixels")
+    has_pixel, kernel = delayed(m, has_pixel, "has_pixel"), delayed(m, kernel, "kernel")
 
-    bits, zero = max(words.activation, words.weight), Const(0, signed(words.spectrum))
-    below = Const(0, words.spectrum - bits - 1)
-    lanes = [
-        Complex(Cat(below, pixel, pixel[-1]).as_signed(), zero) for pixel in words_of(pixels, bits)
-    ]
+    zero, lanes = Const(0, signed(words.spectrum)), []
+    for word in words_of(pixels, max(words.activation, words.transformed)):
+        tap = wrapped(word, words.transformed).shift_left(words.spectrum - words.transformed - 1)
+        pixel = wrapped(word, words.activation) - wrapped(parts.layer.input_zero, words.activation)
+        sample = Mux(kernel, tap, pixel.shift_left(words.spectrum - words.activation - 2))
+        lanes.append(Complex(wire(m, Mux(has_pixel, sample, 0), "sample"), zero))
     valid = delayed(m, working, "valid", 2, reset=True)
     result = transform(m, parts, Samples(valid, lanes), inverse=False)
     address = Cat(rows.landing, result.index, result.line)
@@ -94,7 +96,7 @@ def _keep_kernel(
 ) -> KernelWrite:
     """Narrows a kernel's bins to weights. An entry's first real bin waits for its second."""
     valid, kernel, _ = result.tag
-    bits, shift = parts.words.weight, parts.layer.kernel_shift
+    bits, shift = parts.words.transformed, parts.layer.kernel_shift
     lane = Counter(m, "lane", parts.engine.out_lanes - 1)
     land = nested(m, result.ends & kernel, lane)
     waits = wire(m, bin_.is_real & ~bin_.is_second, "waits")

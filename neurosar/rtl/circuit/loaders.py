@@ -57,13 +57,15 @@ def load_inputs(m: Module, parts: Parts, port: PureInterface) -> None:
         tiles.land.eq(reader.arrives & reader.came.last),
     ]
 
-    def aligned(bits: int) -> Value:
-        """Moves words to the top of the buffer's, so that the FFT need not know their kind."""
-        zeros = Const(0, max(parts.words.activation, parts.words.weight) - bits)
+    def widened(bits: int) -> Value:
+        """Puts each word at the bottom of one of the buffer's."""
+        zeros = Const(0, max(parts.words.activation, parts.words.transformed) - bits)
         words = words_of(reader.data[: parts.engine.in_lanes * bits], bits)
-        return Cat(Cat(zeros, word) for word in words)
+        return Cat(Cat(word, zeros) for word in words)
 
-    words = Mux(reader.came.kernel, aligned(parts.words.weight), aligned(parts.words.activation))
+    words = Mux(
+        reader.came.kernel, widened(parts.words.transformed), widened(parts.words.activation)
+    )
     ram.write(m, reader.arrives, reader.came.address, words)
 
 
@@ -94,7 +96,7 @@ def load_spectra(m: Module, parts: Parts, port: PureInterface) -> KernelWrite:
     before = Signal.like(reader.data, name="beat_before", reset_less=True)
     with m.If(reader.arrives):
         m.d.sync += before.eq(reader.data)
-    bits, rows, came = parts.words.weight, engine.weight_rows, reader.came
+    bits, rows, came = parts.words.transformed, engine.weight_rows, reader.came
     entries = list(map(Complex, words_of(before, bits), words_of(reader.data, bits)))
     return KernelWrite(
         claim=job_ends,

@@ -137,7 +137,7 @@ def _products(
         (delayed(m, a, "a"), delayed(m, a + b, "a_plus_b"), delayed(m, b - a, "b_minus_a"))
         for a, b in inputs
     ]
-    results, lanes, bits = [], parts.engine.out_lanes, parts.words.weight
+    results, lanes, bits = [], parts.engine.out_lanes, parts.words.transformed
     for output in range(lanes):
         m.submodules[f"output_lane{output}"] = lane = Module()
         terms = []

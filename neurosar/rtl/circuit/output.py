@@ -12,10 +12,11 @@ from neurosar.rtl.circuit.logic import (
     accumulator,
     delayed,
     nested,
-    rounded,
+    rounded_to_even,
     saturated,
     wire,
     words_of,
+    wrapped,
 )
 from neurosar.rtl.circuit.loops import Passes, TileWalk, map_address
 from neurosar.rtl.circuit.parts import Parts
@@ -93,12 +94,14 @@ def overlap_add(m: Module, parts: Parts, bias_halves: list[Signal]) -> None:
 
 
 def _activated(m: Module, parts: Parts, totals: list[Value], biases: list[Value]) -> list[Value]:
-    """Adds the biases, then rounds, saturates and applies ReLU, in two cycles."""
-    pixels = []
+    """Adds the biases, then rounds, limits and adds the zero point, in two cycles."""
+    layer, bits, pixels = parts.layer, parts.words.activation, []
+    lowest, highest = wrapped(layer.lowest, bits + 1), wrapped(layer.highest, bits + 1)
     for total, bias in zip(totals, biases, strict=True):
-        scaled = rounded(delayed(m, total + bias, "biased"), parts.layer.output_shift)
-        pixel = wire(m, saturated(m, scaled, parts.words.activation), "scaled")
-        pixels.append(delayed(m, Mux(parts.layer.relu & pixel[-1], 0, pixel), "pixel"))
+        biased = delayed(m, total + bias, "biased").shift_left(bits)
+        scaled = wire(m, rounded_to_even(m, biased, layer.output_shift), "scaled")
+        limited = Mux(scaled < lowest, lowest, Mux(scaled > highest, highest, scaled))
+        pixels.append(delayed(m, wrapped(limited + layer.output_zero, bits), "pixel"))
     return pixels
 
 
