@@ -6,6 +6,7 @@ from neurosar.engine.lists import gather_listed, list_spikes
 from neurosar.engine.narrow import fits, update_narrow
 from neurosar.engine.neuron_kernels import SUBTRACT_LATE, NeuronLanes, State, shifted, update
 from neurosar.engine.scratch import BLOCK_SUMS, CHUNK, Scratch
+from neurosar.engine.shuffles import SHUFFLED_UNITS, gather_shuffled
 from neurosar.engine.simd import (
     LANES,
     WORD,
@@ -17,6 +18,7 @@ from neurosar.engine.simd import (
     count,
     is_real,
     load,
+    ones,
     peek,
     store,
     zeros,
@@ -27,15 +29,20 @@ from neurosar.support.jit import inlined, kernel
 
 COPY = 32
 """The number of bytes that one copy moves."""
+_PROBES = 64
+
+
+@inlined
+def _line_up(trains: np.ndarray, tile: int, copies: np.ndarray, into: np.ndarray, at: int) -> None:
+    for copy in range(len(copies)):
+        run = load(trains, tile * trains.shape[1] + peek(copies, 2 * copy), COPY)
+        store(into, at + peek(copies, 2 * copy + 1), run)
 
 
 @inlined
 def _encode(trains: np.ndarray, tile: int, lookups: Lookups, scratch: Scratch, place: int) -> None:
     """Turn a tile's bytes, one per neuron, into a bitmap for each slot."""
-    copies = lookups.copies
-    for copy in range(len(copies)):
-        run = load(trains, tile * trains.shape[1] + peek(copies, 2 * copy), COPY)
-        store(scratch.lined_up, peek(copies, 2 * copy + 1), run)
+    _line_up(trains, tile, lookups.copies, scratch.lined_up, 0)
     for word in range(len(scratch.lined_up) // WORD - 1):
         inputs = load(scratch.lined_up, word * WORD, WORD)
         real = peek(lookups.real_bits, word)
@@ -53,6 +60,21 @@ def _busy_share(scratch: Scratch, tiles: int) -> float:
         for first in range(0, codes, WORD):
             events += count(load(scratch.codes, slot + first, WORD) != 0)
     return events / max(tiles * codes, 1)
+
+
+@inlined
+def _is_for_shuffles(trains: np.ndarray, tiles: np.ndarray, lookups: Lookups) -> bool:
+    """Whether enough codes hold a spike, judged by a few. It never changes a result."""
+    if not lookups.shuffles.tables.size:
+        return False
+    events = 0
+    for probe in range(_PROBES):
+        tile, copy = peek(tiles, probe % len(tiles)), probe * 7919 % len(lookups.copies)
+        first, slots = tile * trains.shape[1] + peek(lookups.copies, 2 * copy), 0
+        for i in range(8):
+            slots |= np.int64(peek(trains, first + i))
+        events += ones(slots)
+    return events >= lookups.shuffles.least_busy * _PROBES * TILE
 
 
 @inlined
@@ -172,18 +194,32 @@ def advance(
     """
     align_stack()
     has_lists = len(lookups.lists.runs) > 0
+    low, high, first_bundle, last_bundle = state.share
     for group in range(0, len(tiles), len(scratch.codes)):
         together = min(len(scratch.codes), len(tiles) - group)
+        shuffled = state.used == TILE and _is_for_shuffles(
+            trains, tiles[group : group + together], lookups
+        )
         for place in range(together):
+            if shuffled:
+                at = place * TILE * scratch.codes.shape[2]
+                _line_up(trains, tiles[group + place], lookups.copies, scratch.codes, at)
+                continue
             _encode(trains, tiles[group + place], lookups, scratch, 0 if has_lists else place)
             if has_lists:
                 list_spikes(lookups.lists, scratch, place)
-        busy = 0.0 if has_lists else _busy_share(scratch, together)
-        for bundle in range(len(lookups.bundle_segments) - 1):
-            for first in range(0, together * neurons.units, CHUNK):
-                units = min(CHUNK, together * neurons.units - first)
+        busy = 0.0 if has_lists or shuffled else _busy_share(scratch, together)
+        chunk, end = SHUFFLED_UNITS if shuffled else CHUNK, together * neurons.units
+        for bundle in range(first_bundle, last_bundle):
+            # All units of the tiles follow each other, and a share of them has gaps.
+            first, stop = low, end if high - low == neurons.units else high
+            while first < end:
+                units = min(chunk, stop - first)
                 if has_lists:
                     gather_listed(lookups.lists, scratch, bundle, first, units)
+                elif shuffled:
+                    own = lookups.bundle_segments[bundle], lookups.bundle_segments[bundle + 1]
+                    gather_shuffled(lookups.shuffles, neurons, scratch, own, first, units)
                 else:
                     gather(lookups, neurons, scratch, bundle, first, units, busy, state.used)
                 for part in range(
@@ -195,4 +231,7 @@ def advance(
                         _follow_program(*layer, first, units, block, part * BLOCK_SUMS)
                     elif not _update(*layer, first, units, block, part * BLOCK_SUMS):
                         return False
+                first += units
+                if first == stop:
+                    first, stop = stop + neurons.units - (high - low), stop + neurons.units
     return True

@@ -81,6 +81,8 @@ class State(NamedTuple):
     overflows: np.ndarray
     used: int
     """The slots of a tile that are in use. They are fewer if a few samples lie side by side."""
+    share: tuple[int, int, int, int]
+    """What this call computes: the units from and to, in whole rows, and the bundles likewise."""
 
 
 @inlined

@@ -13,6 +13,7 @@ from neurosar.engine.lanes import Lanes, aligned_zeros, round_up
 from neurosar.engine.layer_kernels import advance
 from neurosar.engine.neuron_lanes import neuron_lanes
 from neurosar.engine.scratch import BLOCK_SUMS, CHUNK, Scratch
+from neurosar.engine.shuffles import ROOM, SHUFFLED_UNITS
 from neurosar.engine.simd import LANES, WORD
 from neurosar.engine.slots import TILE, Slots
 from neurosar.engine.walks import MAX_SPAN, Lookups
@@ -128,7 +129,8 @@ class Population:
         steps = batch.past.steps + slots.step if batch.resumes else slots.step
         overflows = batch.overflows.setdefault(name, np.zeros(total, np.int64))
         used = min(slots.of.shape[1], TILE) if slots.groups else TILE
-        return nk.State(held, group_tiles, extra, rows, u, v, sent, steps, overflows, used)
+        whole = 0, self.lanes.units, 0, len(self.lookups.bundle_segments) - 1
+        return nk.State(held, group_tiles, extra, rows, u, v, sent, steps, overflows, used, whole)
 
     def recall(self, batch: Batch) -> None:
         """Give the kernel the state that earlier steps left, or else that at rest."""
@@ -166,6 +168,8 @@ class Population:
         # An odd number of cache lines, with room to read a whole word past the last code.
         codes = np.zeros((tiles, TILE, round_up(self.codes + WORD, 2 * WORD) + WORD), np.uint8)
         segments = np.diff(self.lookups.bundle_segments).max()
+        has_shuffles = self.lookups.shuffles.tables.size > 0
+        sums = BLOCK_SUMS * (SHUFFLED_UNITS // CHUNK if has_shuffles else self.lookups.bundle)
         return Scratch(
             aligned_zeros((self.codes * 8 + WORD,), np.uint8),
             codes,
@@ -174,10 +178,9 @@ class Population:
             np.empty(tiles * TILE * self.lookups.lists.weights.shape[1] + 8, np.int16),
             np.zeros(tiles * TILE * len(self.lookups.lists.runs) + 1, np.int64),
             aligned_zeros((segments * TILE * (MAX_SPAN - 1) * LANES,), self.lookups.tables.dtype),
-            aligned_zeros((self.lookups.bundle * BLOCK_SUMS,), self.dtype),
-            aligned_zeros(
-                (self.lookups.bundle * BLOCK_SUMS * is_narrow,), self.lookups.tables.dtype
-            ),
+            aligned_zeros((sums,), self.dtype),
+            aligned_zeros((sums * is_narrow,), self.lookups.tables.dtype),
+            aligned_zeros((ROOM * has_shuffles,), self.lookups.tables.dtype),
         )
 
     def _extra(

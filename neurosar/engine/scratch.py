@@ -30,6 +30,8 @@ class Scratch(NamedTuple):
     """The summed input of each neuron: [blocks of a bundle, CHUNK, TILE, LANES]."""
     narrow_sums: np.ndarray
     """The sums in the type of the tables, for a layer that runs in 16 bits, and otherwise empty."""
+    shuffled: np.ndarray
+    """The working memory of a layer with shuffles."""
 
 
 @inlined

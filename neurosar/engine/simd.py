@@ -14,11 +14,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = numba.config.CPU_FEATURES
-if _FEATURES is None:
-    _FEATURES = binding.get_host_cpu_features().flatten()
+FEATURES = numba.config.CPU_FEATURES
+if FEATURES is None:
+    FEATURES = binding.get_host_cpu_features().flatten()
 
-LANES = 64 if "+avx512bw" in _FEATURES else 32
+LANES = 64 if "+avx512bw" in FEATURES else 32
 """The number of neurons handled at once: as many 16-bit sums as two registers hold."""
 WORD = 64
 """The number of bytes that are tested at once, giving one bit each."""

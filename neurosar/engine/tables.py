@@ -8,12 +8,20 @@ from neurosar.engine.cells import Workload, choose_bundle, choose_cells
 from neurosar.engine.lanes import Lanes, aligned_zeros
 from neurosar.engine.layer_kernels import COPY
 from neurosar.engine.lists import NO_LISTS, WIDE, Lists, build_lists
+from neurosar.engine.shuffles import (
+    REAL_BITS,
+    Segment,
+    Shuffles,
+    build_shuffles,
+    no_shuffles,
+    sums_of_subsets,
+)
 from neurosar.engine.simd import LANES, WORD
 from neurosar.engine.walks import MAX_SPAN, SEGMENT, Lookups
 from neurosar.network.nodes import Synapses
 from neurosar.network.windows import take
 
-SharedTables = dict[tuple[object, ...], tuple[np.ndarray, np.ndarray]]
+SharedTables = dict[tuple[object, ...], tuple[np.ndarray, np.ndarray, Shuffles]]
 
 
 def build_lookups(
@@ -37,8 +45,7 @@ def build_lookups(
     halved = dtype == np.int16 and not any((node.weight & 1).any() for node, _ in synapses)
     unit = 2 if halved else 1
     lined_up, spare, codes = [np.zeros(0, np.int32)], [np.zeros(0, bool)], 0
-    blocks: list[list[tuple[tuple[int, ...], np.ndarray, np.ndarray]]]
-    blocks = [[] for _ in range(0, count, bundle)]
+    blocks: list[list[Segment]] = [[] for _ in range(0, count, bundle)]
     for node, addresses in synapses:
         largest = MAX_SPAN * int(np.abs(node.weight).max()) // unit if dtype == np.int16 else 0
         most_bits = min(8, np.iinfo(np.int16).max // max(largest, 1))
@@ -81,10 +88,11 @@ def build_lookups(
             )
 
     found = [segment for segments in blocks for segment in segments]
-    key = tuple((used.tobytes(), weights.shape, weights.tobytes()) for _, used, weights in found)
+    key = tuple((fields, each.shape, each.tobytes()) for fields, _, each in found)
     if key not in shared:
-        shared[key] = _tables([(used, weights) for _, used, weights in found], dtype)
-    table_starts, tables = shared[key]
+        shuffles = build_shuffles(found, dtype) if lanes.units > 1 else no_shuffles(dtype)
+        shared[key] = *_tables([(used, weights) for _, used, weights in found], dtype), shuffles
+    table_starts, tables, shuffles = shared[key]
     described = np.array([[int(value) for value in fields] for fields, _, _ in found], np.uint64)
     lookups = Lookups(
         copies=_copies(np.concatenate(lined_up), np.concatenate(spare)),
@@ -97,6 +105,7 @@ def build_lookups(
         bundle=bundle,
         tables=tables,
         lists=NO_LISTS,
+        shuffles=shuffles,
         halved=halved,
         streamed=streamed,
     )
@@ -114,6 +123,7 @@ def _listed(lists: Lists, addresses: np.ndarray) -> Lookups:
         bundle=WIDE,
         tables=np.zeros(0, np.int16),
         lists=lists,
+        shuffles=no_shuffles(np.int16),
         halved=False,
         streamed=False,
     )
@@ -144,9 +154,11 @@ def _tables(
     for index, ((used, weights), size) in enumerate(zip(segments, sizes, strict=True)):
         row = weights[0, 0].size
         rows = tables[at : at + size * len(used)].reshape(len(used), -1, row)
-        for bit in range(weights.shape[1]):
-            weight = weights[:, bit].reshape(-1, 1, row)
-            np.add(rows[:, : 1 << bit], weight, out=rows[:, 1 << bit : 2 << bit])
+        by_bit = weights.reshape(len(used), -1, row).swapaxes(0, 1)
+        low, high = (sums_of_subsets(x).swapaxes(0, 1) for x in np.split(by_bit, [REAL_BITS]))
+        for first in range(high.shape[1]):
+            part = rows[:, first * low.shape[1] :][:, : low.shape[1]]
+            np.add(low, high[:, first, None], out=part)
         starts[index, used] = at + np.arange(len(used)) * size
         at += size * len(used)
     return starts, tables

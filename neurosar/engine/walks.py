@@ -8,6 +8,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from neurosar.engine.lists import Lists
 from neurosar.engine.neuron_kernels import NeuronLanes
 from neurosar.engine.scratch import BLOCK_SUMS, CHUNK, Scratch, deliver
+from neurosar.engine.shuffles import Shuffles
 from neurosar.engine.simd import (
     LANES,
     WORD,
@@ -49,6 +50,7 @@ class Lookups(NamedTuple):
     """The blocks that one row of a table serves: 1, 2 or 4."""
     tables: np.ndarray
     lists: Lists
+    shuffles: Shuffles
     halved: bool
     """Whether the tables hold half of each sum."""
     streamed: bool
