@@ -51,7 +51,8 @@ ROOM = _TURNED + _LOOKUPS * _REGISTERS * 32
 
 # Processor cycles for one slot of a unit. They only steer the choice, never a result.
 _CYCLES_PER_SHUFFLE, _CYCLES_PER_TURNED_LINE = 0.62, 4.0
-_CYCLES_PER_WALK, _CYCLES_PER_ROW_LINE = 30.0, 1.5
+_CYCLES_PER_WALK = 30.0
+_BLOCK_BYTES, _CYCLES_PER_ROW_LINE = [0.7e6, 1.6e6], [1.6, 2.4]
 
 Segment = tuple[tuple[int, ...], np.ndarray, np.ndarray]
 """The fields of `SEGMENT`, the codes in use, and their weights [codes, bits, span, LANES]."""
@@ -90,7 +91,7 @@ def sums_of_subsets(weights: np.ndarray) -> np.ndarray:
     return sums
 
 
-def build_shuffles(segments: Sequence[Segment], dtype: type) -> Shuffles:
+def build_shuffles(segments: Sequence[Segment], blocks: int, dtype: type) -> Shuffles:
     """They are left out if `gather` is quicker at any activity."""
     if not (HAS_SHUFFLES and all(fields[3] for fields, _, _ in segments)):
         return no_shuffles(dtype)
@@ -101,7 +102,8 @@ def build_shuffles(segments: Sequence[Segment], dtype: type) -> Shuffles:
     cycles = tables / lanes * _CYCLES_PER_SHUFFLE
     cycles += len(segments) * (lines * _CYCLES_PER_TURNED_LINE - _CYCLES_PER_WALK)
     rows = sum(len(each) * each.shape[2] for _, _, each in segments)
-    least_busy = cycles / (rows * lines * _CYCLES_PER_ROW_LINE)
+    size = sum(each[:, 0].nbytes << each.shape[1] for _, _, each in segments) / blocks
+    least_busy = cycles / (rows * lines * np.interp(size, _BLOCK_BYTES, _CYCLES_PER_ROW_LINE))
     if least_busy > 0.9 or tables * _REGISTER > _MOST_BYTES:
         return no_shuffles(dtype)
     firsts = np.cumsum([0, *map(len, words)])

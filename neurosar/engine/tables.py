@@ -90,7 +90,7 @@ def build_lookups(
     found = [segment for segments in blocks for segment in segments]
     key = tuple((fields, each.shape, each.tobytes()) for fields, _, each in found)
     if key not in shared:
-        shuffles = build_shuffles(found, dtype) if lanes.units > 1 else no_shuffles(dtype)
+        shuffles = build_shuffles(found, count, dtype) if lanes.units > 1 else no_shuffles(dtype)
         shared[key] = *_tables([(used, weights) for _, used, weights in found], dtype), shuffles
     table_starts, tables, shuffles = shared[key]
     described = np.array([[int(value) for value in fields] for fields, _, _ in found], np.uint64)
