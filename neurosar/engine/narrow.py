@@ -5,10 +5,13 @@ ceil(v / 64) - 1, and halving v shifts that level right by one. Rounding v chang
 eighth step, when a bit of the first input falls off the end.
 """
 
+from typing import Any
+
 import numpy as np
+from numba.extending import intrinsic
 
 from neurosar.engine.neuron_kernels import NeuronLanes, State, parameter_row
-from neurosar.engine.simd import LANES, as_bits, convert, load, settled, store, where, zeros
+from neurosar.engine.simd import LANES, as_bits, call, convert, load, settled, store, where, zeros
 from neurosar.engine.slots import TILE
 from neurosar.network.nodes import INPUT_SHIFT
 from neurosar.support.jit import inlined
@@ -17,6 +20,16 @@ LARGEST_DRIVE = (1 << 14) - 2
 """The most that a step's input and bias may be together. The level stays within twice that."""
 _RESTING = np.repeat(np.array([0, -1], np.int16), LANES)
 """Masks in place of a branch, which would make LLVM spill."""
+
+
+@intrinsic
+def _less(typing: Any, a: Any, b: Any) -> Any:
+    """a - b, clipped to 16 bits."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return call(builder, f"llvm.ssub.sat.v{a.lanes}i16", args[0].type, list(args))
+
+    return a(a, b), lower
 
 
 @inlined
@@ -47,21 +60,23 @@ def update_narrow(
     table, row = neurons.narrow_parameters, parameter_row(neurons, block, unit)
     threshold, bias = load(table, row + 2 * LANES, LANES), load(table, row + 3 * LANES, LANES)
     held, shift = (block * neurons.units + unit) * LANES, neurons.sum_shift - INPUT_SHIFT
-    spikes = odd = level = zeros(np.int16, LANES)
+    spikes = level = zeros(np.int16, LANES)
     rest, below = spikes - 1, settled(threshold - 1)
-    kept = rest if restarts & 1 else convert(load(state.held, held, LANES), np.int16)
+    odd = load(_RESTING, (restarts > 1) * LANES, LANES)
+    half = rest if restarts & 1 else convert(load(state.held, held, LANES), np.int16)
     for bit in range(TILE):
         drive = (convert(load(sums, first + bit * LANES, LANES), np.int16) << shift) + bias
-        if bit:
-            kept |= load(_RESTING, (restarts >> bit & 1) * LANES, LANES)
-            odd = settled(odd | kept)
         if bit == TILE - 1:
             # After seven even levels, a positive v is 128 n + 1, and rounds down a level.
             drive -= where(level < 0, 0, (odd + 1) & 1)
-        level = (kept >> 1) + drive
-        spiked = settled(where(level > below, rest, 0))
+        # Each step waits for the one before. A sign, found beside the level, comes sooner than a
+        # comparison's mask.
+        level = half + drive
+        spiked = settled(settled(_less(_less(below, drive), half)) >> 15)
         spikes = settled(spikes | spiked & (1 << bit))
-        kept = level - (spiked & threshold + threshold) if subtracts else level | spiked
+        odd = settled(odd | level if subtracts else odd | level | spiked)
+        half = (level >> 1) - (spiked & threshold) if subtracts else level >> 1 | spiked
+        half |= load(_RESTING, (restarts >> bit + 1 & 1) * LANES, LANES)
     store(trains, address, convert(spikes, trains))
     if state.held.size:
-        store(state.held, held, convert(kept, state.held))
+        store(state.held, held, convert(half, state.held))

@@ -291,7 +291,12 @@ def _find_corners(
 
 @inlined
 def gather_shuffled(
-    shuffles: Shuffles, neurons: NeuronLanes, scratch: Scratch, own: tuple[int, int], first: int, count: int
+    shuffles: Shuffles,
+    neurons: NeuronLanes,
+    scratch: Scratch,
+    own: tuple[int, int],
+    first: int,
+    count: int,
 ) -> None:
     """Do as `gather` does for these segments. `scratch.codes` holds the inputs, only lined up."""
     if not HAS_SHUFFLES:
