@@ -24,7 +24,7 @@ from neurosar.engine.simd import (
     zeros,
 )
 from neurosar.engine.slots import TILE
-from neurosar.engine.walks import Lookups, gather
+from neurosar.engine.walks import Lookups, gather, gather_taps
 from neurosar.support.jit import inlined, kernel
 
 COPY = 32
@@ -193,7 +193,7 @@ def advance(
     None for LIF, whose kernel is then compiled apart and stays small.
     """
     align_stack()
-    has_lists = len(lookups.lists.runs) > 0
+    has_lists = not is_real(scratch.sums) and len(lookups.lists.runs) > 0
     low, high, first_bundle, last_bundle = state.share
     for group in range(0, len(tiles), len(scratch.codes)):
         together = min(len(scratch.codes), len(tiles) - group)
@@ -205,9 +205,9 @@ def advance(
                 at = place * TILE * scratch.codes.shape[2]
                 _line_up(trains, tiles[group + place], lookups.copies, scratch.codes, at)
                 continue
-            _encode(trains, tiles[group + place], lookups, scratch, 0 if has_lists else place)
-            if has_lists:
-                list_spikes(lookups.lists, scratch, place)
+            _encode(trains, tiles[group + place], lookups, scratch, place)
+        if has_lists:
+            list_spikes(scratch, together, state.used)
         busy = 0.0 if has_lists or shuffled else _busy_share(scratch, together)
         chunk, end = SHUFFLED_UNITS if shuffled else CHUNK, together * neurons.units
         for bundle in range(first_bundle, last_bundle):
@@ -216,7 +216,9 @@ def advance(
             while first < end:
                 units = min(chunk, stop - first)
                 if has_lists:
-                    gather_listed(lookups.lists, scratch, bundle, first, units)
+                    gather_listed(lookups.lists, neurons, scratch, bundle, first, units, state.used)
+                elif not is_real(scratch.sums) and lookups.taps:
+                    gather_taps(lookups, neurons, scratch, bundle, first, units)
                 elif shuffled:
                     own = lookups.bundle_segments[bundle], lookups.bundle_segments[bundle + 1]
                     gather_shuffled(lookups.shuffles, neurons, scratch, own, first, units)

@@ -50,9 +50,9 @@ ROOM = _TURNED + _LOOKUPS * _REGISTERS * 32
 """The working memory: sums [channels, units, TILE], one unit's [TILE, channels], and indices."""
 
 # Processor cycles for one slot of a unit. They only steer the choice, never a result.
-_CYCLES_PER_SHUFFLE, _CYCLES_PER_TURNED_LINE = 0.62, 4.0
-_CYCLES_PER_WALK = 30.0
-_BLOCK_BYTES, _CYCLES_PER_ROW_LINE = [0.7e6, 1.6e6], [1.6, 2.4]
+_CYCLES_PER_SHUFFLE, _CYCLES_PER_TURNED_LINE = 0.55, 4.0
+_CYCLES_PER_WALK = 26.0
+_BLOCK_BYTES, _CYCLES_PER_ROW_LINE = [0.7e6, 1.6e6], [1.4, 2.0]
 
 Segment = tuple[tuple[int, ...], np.ndarray, np.ndarray]
 """The fields of `SEGMENT`, the codes in use, and their weights [codes, bits, span, LANES]."""
@@ -89,6 +89,14 @@ def sums_of_subsets(weights: np.ndarray) -> np.ndarray:
     for bit, weight in enumerate(weights):
         np.add(sums[: 1 << bit], weight, out=sums[1 << bit : 2 << bit])
     return sums
+
+
+def shuffled_cycles(inputs: int, blocks: int, is_float: bool) -> float:
+    """The time for one block of a unit whose window lines up so many inputs."""
+    bits = _form(is_float)[0]
+    if not HAS_SHUFFLES or inputs / bits * blocks * LANES * _REGISTER > _MOST_BYTES:
+        return np.inf
+    return (inputs / bits * _CYCLES_PER_SHUFFLE + _CYCLES_PER_TURNED_LINE) * (LANES >> bits)
 
 
 def build_shuffles(segments: Sequence[Segment], blocks: int, dtype: type) -> Shuffles:
