@@ -22,7 +22,7 @@ LANES = 64 if "+avx512bw" in FEATURES else 32
 """The number of neurons handled at once: as many 16-bit sums as two registers hold."""
 WORD = 64
 """The number of bytes that are tested at once, giving one bit each."""
-PACKED = 32 if "+avx512vbmi2" in _FEATURES else 8
+PACKED = 32 if "+avx512vbmi2" in FEATURES else 8
 """The number of bits that `set_places` takes at once."""
 
 Vec = Any  # a vector exists only inside compiled code
