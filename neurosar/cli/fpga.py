@@ -26,7 +26,15 @@ def fpga(
     method: Annotated[str, Option(help=f"auto, {', '.join(METHODS)}.")] = "auto",
     objective: Annotated[str, Option(help="What to minimise: latency or energy.")] = "latency",
     batch: Annotated[str, Option(help="Images that go through a layer together, or auto.")] = "1",
-    bits: Annotated[int | None, Option(help="Activation and weight width. [default: 16]")] = None,
+    bits: Annotated[
+        int | None, Option(help="All layers' width. By default 16, or with data 8 or 16 for each.")
+    ] = None,
+    max_changed: Annotated[
+        float | None,
+        Option(
+            help="The share of the answers that widths and methods may change. [default: 0.005]"
+        ),
+    ] = None,
     compare: Annotated[
         bool | None,
         Option(help="Also search each method's own best design. By default, for plain auto."),

@@ -12,17 +12,15 @@ from neurosar.data.dataset import Dataset
 from neurosar.errors import NeurosarError, UnsupportedError, whole_number
 from neurosar.findings import Finding, warns_of_findings
 from neurosar.fpga import samples as images
-from neurosar.fpga import search
+from neurosar.fpga.choosing.changes import as_results
+from neurosar.fpga.choosing.wishes import Wishes
 from neurosar.fpga.datapath import Datapath
 from neurosar.fpga.datapath.calibration import chunks
-from neurosar.fpga.datapath.quantiser import check_headroom
 from neurosar.fpga.design import Design, Words
 from neurosar.fpga.design_file import load_design
 from neurosar.fpga.evaluate import evaluate
 from neurosar.fpga.graph import Cnn, Shape, image_shape
-from neurosar.fpga.methods import METHODS
-from neurosar.fpga.run import FpgaRun, Schedule
-from neurosar.fpga.search.request import AUTO, SAFE_BITS, Request, one_of
+from neurosar.fpga.run import FpgaRun
 from neurosar.fpga.subject import Subject
 from neurosar.support.overwriting import remembers_inputs
 from neurosar.targets.fpga import Fpga, load_fpga
@@ -62,6 +60,7 @@ def emulate(
     objective: str = "latency",
     batch: int | str = 1,
     bits: int | Words | None = None,
+    max_changed: float | None = None,
     fft_size: int | None = None,
     p: int | None = None,
     spectra: str | None = None,
@@ -95,18 +94,20 @@ def emulate(
         mean: The host subtracts this from each pixel, after dividing uint8 by 255. It is one
             number, or one for each channel.
         std: The host then divides each pixel by this. Give both `mean` and `std`, or neither.
-        calibration: Images in any form that `data` takes, of which up to 64 set each layer's range.
-            By default they are a prepared file's training part, or else the data themselves, which
-            understates overflows.
+        calibration: Images in any form that `data` takes, of which up to 64 set each layer's range,
+            and 64 others try the widths and methods. By default they are a prepared file's training
+            part, or else the data themselves, which understates overflows.
         headroom: The bits left free above each calibrated range, up to `bits` less 2. By default
             there is none up to 8 bits, and one from 12 bits.
         target: "zynq7020", "zcu102", "stratix10" or the path of a hardware file.
         method: One of `METHODS`, for every layer that it can take, or "auto" for the best on each.
-            Below 12 bits, "auto" takes only "direct" and "winograd-2", which round least.
         objective: What the search minimises for one image: "latency" or "energy".
         batch: The number of images that go through a layer together, or "auto".
-        bits: The width of activations and weights from 4 to 20, or all widths as `Words`. By
-            default it is that of `design`, or else 16.
+        bits: The width of activations and weights in all layers, from 4 to 20, or all widths as
+            `Words`. By default the widths are those of `design` or of a quantised model. Otherwise
+            each layer gets 8 or 16 bits within `max_changed`, and without data 16.
+        max_changed: The share of the answers that the choice of widths and methods may change,
+            0.005 by default. For a regression it limits the outputs' relative error.
         fft_size: Pins the side of every transform, a power of two from 4 to 512.
         p: Pins the composite methods to p x p tiles in one transform.
         spectra: Pins the kernels' transforms as "stored" in DRAM or computed "on-chip".
@@ -144,17 +145,10 @@ def emulate(
             on_step(step)
 
     fpga = load_fpga(target)
-    method = one_of("method", method, (AUTO, *METHODS))
     pinned = None if design is None else load_design(design)
-    if bits is not None and not isinstance(bits, Words):
-        bits = Words.of(whole_number("bits", bits, 4, 20))
-    words = bits or (pinned.words if pinned else Words.of(16))
-    pinned = pinned and pinned.model_copy(update={"words": words})
-    goal: dict[str, Any] = {"objective": objective, "batch": batch, "words": words}
-    pins: dict[str, Any] = {"fft_size": fft_size, "p": p, "spectra": spectra, "design": pinned}
-    request = Request.of(fpga, **goal, **pins)  # to refuse bad settings before any long work
-    request.check_applies(method)
-    check_headroom(headroom, words)
+    goal = {"objective": objective, "batch": batch}
+    pins = {"fft_size": fft_size, "p": p, "spectra": spectra}
+    wishes = Wishes.of(fpga, method, bits, max_changed, headroom, compare, goal, pinned, **pins)
     if data is None:
         _refuse_without_data(
             labels=labels,
@@ -164,6 +158,7 @@ def emulate(
             mean=mean,
             std=std,
             calibration=calibration,
+            max_changed=max_changed,
         )
     elif limit is not None:
         whole_number("limit", limit, 1)
@@ -190,33 +185,29 @@ def emulate(
         samples = images.Samples.of(dataset, subject, normalisation, limit)
         _require_room(cnn, samples.count)
         members, of_labels = samples.labelled(subject, labels, readout)
-        ranging, members["images_hash"] = samples.survey()
-        notes += [*samples.notes, *of_labels, samples.scaling(ranging)]
-        source = None
-        if apart := images.calibration_set(calibration, data, part):
-            ranging, digest = images.Samples.of(apart, subject, normalisation, None).survey()
-            source = apart.name if digest != members["images_hash"] else None
-        notes.append(_calibration_note(ranging, source))
+        survey = samples.survey()
+        notes += [*samples.notes, *of_labels, samples.scaling(survey.ranging)]
         members |= {"data": samples.name, "synthetic": dataset.synthetic}
+        members["images_hash"], source = survey.digest, None
         members["data_file"] = Path(data) if isinstance(data, str | Path) and not limit else None
-
-    tell("Searching")
-    choice, members["other_methods"] = _searched(cnn, fpga, method, compare, goal, pins)
-    _log.info("%s takes %d cycles a batch on %s", cnn.name, choice.cycles, fpga.name)
-    if method == AUTO and request.auto_methods != METHODS:
-        text = (
-            f"Below {SAFE_BITS} bits any method can lose a network's answers, which only data "
-            f"show. auto took only {' and '.join(request.auto_methods)}, which round least. "
-            "Another may be faster: ask for it by name, and check it on data."
-        )
-        notes.append(Finding("narrow-words", text))
-    if dataset:
-        tell("Calibrating")
-        datapath = Datapath(cnn, choice.design, choice.plans, choice.batch, ranging, headroom)
+        if apart := images.calibration_set(calibration, data, part):
+            survey = images.Samples.of(apart, subject, normalisation, None).survey()
+            source = apart.name if survey.digest != members["images_hash"] else None
+        notes.append(_calibration_note(survey.ranging, source))
+        tell("Searching")
+        task = members["task"]
+        found, datapath = wishes.on_images(cnn, survey.ranging, survey.trial, task, tell)
         members |= _answers(datapath, samples, tell, progress or (lambda *_: None))
-    return FpgaRun.of(
-        cnn, fpga, choice, method=method, objective=request.objective, notes=tuple(notes), **members
-    )
+        unseen = np.delete(np.arange(samples.count), [] if source else survey.used)
+        outputs = (members[each][unseen] for each in ("float_output", "output"))
+        found.notes.extend(wishes.verdict(cnn, task, *outputs))
+    else:
+        tell("Searching")
+        found = wishes.without_images(cnn)
+    _log.info("%s takes %d cycles a batch on %s", cnn.name, found.schedule.cycles, fpga.name)
+    members |= {"method": wishes.method, "objective": wishes.request().objective}
+    members |= {"other_methods": found.others, "notes": (*notes, *found.notes)}
+    return FpgaRun.of(cnn, fpga, found.schedule, **members)
 
 
 def _subject(
@@ -271,24 +262,6 @@ def _calibration_note(ranging: np.ndarray, source: str | None) -> str:
     )
 
 
-def _searched(
-    cnn: Cnn, fpga: Fpga, method: str, compare: bool | None, goal: dict, pins: dict
-) -> tuple[Schedule, dict[str, Schedule | str]]:
-    """Returns the best schedule of `method`, and those of the other methods without the pins."""
-    is_pinned = any(pin is not None for pin in pins.values())
-    compare = method == AUTO and not is_pinned if compare is None else compare
-    found = search.compare(cnn, fpga, **goal) if compare else {}
-    choice = found.pop(method, None)
-    if choice is None or is_pinned:
-        choice = search.choose(cnn, fpga, method=method, **goal, **pins)
-    if isinstance(choice, NeurosarError):
-        raise choice
-    return choice, {
-        name: str(other) if isinstance(other, NeurosarError) else other.without_timeline()
-        for name, other in found.items()
-    }
-
-
 def _answers(
     datapath: Datapath, samples: images.Samples, tell: Step, progress: Progress
 ) -> dict[str, Any]:
@@ -301,9 +274,8 @@ def _answers(
         exact[done : done + len(part)] = evaluate(datapath.cnn, part)
         done += len(part)
         progress(done, samples.count)
-    shape = fixed.shape[:2] if fixed.shape[2:] == (1, 1) else fixed.shape
     return {
-        "output": fixed.reshape(shape),
-        "float_output": exact.reshape(shape),
+        "output": as_results(fixed),
+        "float_output": as_results(exact),
         "overflows": {name: sum(overflows.get(name, {}).values()) for name in datapath.cnn.shapes},
     }

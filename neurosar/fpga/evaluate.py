@@ -4,6 +4,7 @@ Maps are [images, channels, rows, columns], and lie in memory with their channel
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -24,15 +25,15 @@ def evaluate(cnn: Cnn, images: np.ndarray) -> np.ndarray:
 
     A network that is quantised already rounds onto its grids, as ONNX's Q and DQ do.
     """
-
-    def step(layer: CnnLayer, inputs: list[np.ndarray]) -> np.ndarray:
-        made = _rounded(operate(cnn, layer, inputs), layer.inner_grid)
-        return _rounded(activate(layer, made), layer.grid)
-
-    return walk(cnn, _rounded(images, cnn.input_grid), step)
+    return walk(cnn, on_grid(images, cnn.input_grid), partial(compute, cnn))
 
 
-def _rounded(x: np.ndarray, grid: graph.Grid | None) -> np.ndarray:
+def compute(cnn: Cnn, layer: CnnLayer, inputs: list[np.ndarray]) -> np.ndarray:
+    made = on_grid(operate(cnn, layer, inputs), layer.inner_grid)
+    return on_grid(activate(layer, made), layer.grid)
+
+
+def on_grid(x: np.ndarray, grid: graph.Grid | None) -> np.ndarray:
     return x if grid is None else grid.steps(x).clip(*grid.ends).astype(x.dtype) * grid.scale
 
 
@@ -83,8 +84,8 @@ def operate(cnn: Cnn, layer: CnnLayer, inputs: Sequence[np.ndarray]) -> np.ndarr
             centred = x - x.mean(1, keepdims=True)
             deviation = np.sqrt(np.square(centred).mean(1, keepdims=True) + x.dtype.type(epsilon))
             return centred / deviation * _channels(scale, x) + _channels(shift, x)
-        case graph.Host(compute=compute):
-            made = compute(*inputs).reshape(len(x), *layer.shape)
+        case graph.Host():
+            made = operation.compute(*inputs).reshape(len(x), *layer.shape)
             return made.astype(x.dtype, copy=False)
 
 

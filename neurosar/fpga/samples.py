@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_128
@@ -86,6 +86,22 @@ def normalisation_of(mean: object, std: object, channels: int) -> Normalisation 
             f"Give both mean and std, each as one number or {channels}, with std above 0."
         )
     return tuple(given[0].tolist()), tuple(given[1].tolist())
+
+
+class Survey(NamedTuple):
+    ranging: np.ndarray
+    """The images that set the ranges."""
+    trial: np.ndarray
+    """The images on which choices are tried. They are others, if there are enough."""
+    used: np.ndarray
+    """The numbers of all these images."""
+    digest: str
+    """The hash of all images."""
+
+
+def _spread(numbers: np.ndarray) -> np.ndarray:
+    places = np.linspace(0, len(numbers) - 1, min(len(numbers), CALIBRATION_IMAGES))
+    return numbers[places.round().astype(int)]
 
 
 @dataclass(frozen=True)
@@ -175,14 +191,17 @@ class Samples:
                 "uint8, which is read as pixel / 255, or pass them normalised already."
             )
 
-    def survey(self) -> tuple[np.ndarray, str]:
-        """Check every image. Give some that are evenly spread, and the hash of all."""
-        chosen = np.linspace(0, self.count - 1, min(self.count, CALIBRATION_IMAGES)).round()
-        digest, kept, size = xxh3_128(), [], _READ_TOGETHER
+    def survey(self) -> Survey:
+        """Check every image, and keep some that are evenly spread."""
+        ranging = _spread(np.arange(self.count))
+        others = _spread(np.delete(np.arange(self.count), ranging))
+        used, digest, kept, size = np.union1d(ranging, others), xxh3_128(), [], _READ_TOGETHER
         for index, images in enumerate(self.batches(size)):
             digest.update(images.data)
-            kept.append(images[np.isin(index * size + np.arange(len(images)), chosen)])
-        return np.concatenate(kept), digest.hexdigest()
+            kept.append(images[np.isin(index * size + np.arange(len(images)), used)])
+        images, is_ranging = np.concatenate(kept), np.isin(used, ranging)
+        trial = images[~is_ranging] if len(others) == CALIBRATION_IMAGES else images
+        return Survey(images[is_ranging], trial, used, digest.hexdigest())
 
     def labelled(
         self, subject: Subject, labels: object, readout: object

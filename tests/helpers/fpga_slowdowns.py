@@ -15,7 +15,6 @@ from fpga_networks import random_cnn
 from neurosar.errors import NeurosarError
 from neurosar.fpga.design import Words
 from neurosar.fpga.search import compare
-from neurosar.fpga.search.request import SAFE_BITS
 from neurosar.targets.fpga import Fpga, load_fpga
 
 WIDTHS, SCALES = (20, 16, 12, 8, 5), (0.3, 0.5, 1, 4)
@@ -42,9 +41,7 @@ def slowdowns(seed):
         for chain in chains
         for before, after in combinations(chain, 2)
         for method, choice in found[before].items()
-        # auto gives up methods below SAFE_BITS, on purpose.
         if cycles(choice) < math.inf
-        and not (method == "auto" and before[0] >= SAFE_BITS > after[0])
     }
 
 

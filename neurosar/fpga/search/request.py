@@ -21,8 +21,6 @@ FFT_SIZES: tuple[int, ...] = get_args(FftEngine.model_fields["size"].annotation)
 BATCHES = (1, 2, 4, 8, 16, 32)
 """These are the sizes that `batch="auto"` tries."""
 MAX_BATCH = 4096
-SAFE_BITS = 12
-"""With narrower words, `auto` takes only the methods that round about as little as `direct`."""
 
 _SHARING = (2, 4, 8)
 
@@ -48,6 +46,8 @@ class Request:
     p: int | None
     spectra: tuple[Spectra, ...]
     design: Design | None
+    is_checked: bool = False
+    """Whether the plans will be tried on images."""
 
     @classmethod
     def of(
@@ -61,6 +61,7 @@ class Request:
         p: int | None = None,
         spectra: str | None = None,
         design: Design | None = None,
+        is_checked: bool = False,
     ) -> "Request":
         if fft_size is not None:
             fft_size = one_of("fft_size", fft_size, FFT_SIZES)
@@ -85,13 +86,20 @@ class Request:
             p,
             kinds if spectra is None else (one_of("spectra", spectra, kinds),),
             design,
+            is_checked,
         )
 
     @property
     def auto_methods(self) -> tuple[str, ...]:
-        safe, rounding = Words.of(SAFE_BITS), ("activation", "weight", "spectrum", "twiddle")
-        is_narrow = any(getattr(self.words, word) < getattr(safe, word) for word in rounding)
-        return ("direct", "winograd-2") if is_narrow else METHODS
+        """Unless images will check them, transforms need the guard bits that `Words.of` gives."""
+        words = self.words
+        for_maps, for_weights = Words.of(words.activation), Words.of(words.weight)
+        has_guards = (
+            words.spectrum >= for_maps.spectrum
+            and words.transformed >= for_weights.transformed
+            and words.twiddle >= min(for_maps.twiddle, for_weights.twiddle)
+        )
+        return METHODS if self.is_checked or has_guards else ("direct",)
 
     def methods_for(self, shape: ConvShape, method: str) -> tuple[str, ...]:
         """Lists the methods for a layer. One that the method cannot take runs `direct`."""
