@@ -1,4 +1,4 @@
-format_version: 2
+format_version: 3
 kind: fpga
 name: stratix10
 description: Intel Stratix 10 2800 with four channels of DDR4.
@@ -81,6 +81,12 @@ port:
     unit: pJ
     assumption: an access to the DRAM, and 5 pJ for the pins
 
+host:
+  call:
+    value: 100
+    unit: us
+    assumption: a driver that flushes the caches, starts the accelerator and takes its interrupt
+
 energy:
   dram_bit:
     value: 20
@@ -101,4 +107,5 @@ energy:
   static_power:
     value: 15
     unit: W
+    covers: chip
     assumption: leakage, clocks and idle DRAM, without processors or the rest of the board

@@ -1,4 +1,4 @@
-format_version: 2
+format_version: 3
 kind: fpga
 name: zcu102
 description: AMD ZCU102 board, with a Zynq UltraScale+ ZU9EG and 64-bit DDR4.
@@ -63,9 +63,9 @@ dram:
     unit: Gb/s
     assumption: the peak of 64 bits at 2400 MT/s
   burst:
-    value: 256
+    value: 16
     unit: beats
-    assumption: the longest burst of AXI4
+    source: AMD UG1085 (the processing system's interconnect is AXI3)
   burst_gap:
     value: 8
     unit: cycles
@@ -80,6 +80,12 @@ port:
     value: 25
     unit: pJ
     assumption: an access to the DRAM, and 5 pJ for the pins
+
+host:
+  call:
+    value: 100
+    unit: us
+    assumption: a driver that flushes the caches, starts the accelerator and takes its interrupt
 
 energy:
   dram_bit:
@@ -101,4 +107,5 @@ energy:
   static_power:
     value: 1.5
     unit: W
+    covers: chip
     assumption: leakage, clocks and idle DRAM, without processors or the rest of the board

@@ -1,4 +1,4 @@
-format_version: 2
+format_version: 3
 kind: fpga
 name: zynq7020
 description: AMD Zynq 7020 with 32-bit DDR3, as on the ZedBoard.
@@ -63,9 +63,9 @@ dram:
     unit: Gb/s
     assumption: the peak of 32 bits at 1066 MT/s
   burst:
-    value: 256
+    value: 16
     unit: beats
-    assumption: the longest burst of AXI4
+    assumption: the longest burst of AXI3, which the ports to the processing system's DRAM speak
   burst_gap:
     value: 8
     unit: cycles
@@ -80,6 +80,12 @@ port:
     value: 75
     unit: pJ
     assumption: an access to the DRAM, and 5 pJ for the pins
+
+host:
+  call:
+    value: 100
+    unit: us
+    assumption: a driver that flushes the caches, starts the accelerator and takes its interrupt
 
 energy:
   dram_bit:
@@ -101,4 +107,5 @@ energy:
   static_power:
     value: 0.3
     unit: W
+    covers: chip
     assumption: leakage, clocks and idle DRAM, without processors or the rest of the board

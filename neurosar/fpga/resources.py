@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from neurosar.errors import DoesNotFitError
-from neurosar.fpga.array_resources import array_dsps, array_logic_bits, array_memories
+from neurosar.fpga.array_resources import array_dsps, array_logic_bits, array_memories, store_memories
 from neurosar.fpga.axes import ceil_div
 from neurosar.fpga.design import Array, Design, Dram, FftEngine, Words
 from neurosar.fpga.fft_resources import Memory, fft_dsps, fft_logic_bits, fft_memories
 from neurosar.targets.fpga import Fpga, Shapes
+from neurosar.targets.reading import validated
 
 
 class Usage(NamedTuple):
@@ -47,6 +48,22 @@ def dram_of(fpga: Fpga) -> Dram:
     return Dram(fpga.dram_bits_per_cycle, fpga.dram.burst.value, fpga.dram.burst_gap.value)
 
 
+def as_built(fpga: Fpga, design: Design | None) -> Fpga:
+    """Returns the FPGA with the clock, the ports and the host's time that a design brings."""
+    if design is None:
+        return fpga
+    content, why = fpga.model_dump(), "set by the design"
+    if design.clock_mhz:
+        content["logic"]["clock"] = {"value": design.clock_mhz, "unit": "MHz", "assumption": why}
+    if design.port_bits:
+        rate = design.port_bits * (design.clock_mhz or fpga.clock_hz / 1e6) / 1e3
+        if rate * 1e9 < fpga.dram.bandwidth.si:
+            content["dram"]["bandwidth"] = {"value": rate, "unit": "Gb/s", "assumption": why}
+    if design.host_ms is not None:
+        content["host"] = {"call": {"value": design.host_ms, "unit": "ms", "assumption": why}}
+    return validated(content, Fpga, f"The design does not suit {fpga.name}")
+
+
 def available(fpga: Fpga) -> Usage:
     return Usage(fpga.dsps, fpga.ram_blocks, fpga.cells)
 
@@ -60,6 +77,8 @@ def resources(design: Design, fpga: Fpga) -> Resources:
     by_unit = {"array": array_usage(design.array, design.words, fpga)}
     if design.fft:
         by_unit["FFT engine"] = engine_usage(design.fft, design.words, fpga)
+    if design.store.maps or design.store.weights:
+        by_unit["store"] = pack(fpga, store_memories(design.store, design.array, design.words))
     return Resources({name: Usage(*map(int, used)) for name, used in by_unit.items()})
 
 
@@ -82,7 +101,8 @@ def check_fits(design: Design, fpga: Fpga) -> None:
 
 def array_usage(array: Array, words: Words, fpga: Fpga) -> Usage:
     multipliers = array_dsps(array, words, fpga.multiplier_bits)
-    return pack(fpga, array_memories(array, words), multipliers, array_logic_bits(array, words))
+    logic_bits = array_logic_bits(array, words, fpga.multiplier_bits)
+    return pack(fpga, array_memories(array, words), multipliers, logic_bits)
 
 
 def engine_usage(engine: FftEngine, words: Words, fpga: Fpga) -> Usage:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
-from neurosar.targets.figures import ANY_CASE, Device, Energy, Figure, Power, Section, Sourced
+from neurosar.targets.figures import ANY_CASE, Device, Energy, Factors, Figure, Power, Section, Sourced, Time
 from neurosar.targets.files import HardwareFiles
 from neurosar.targets.rates import Bandwidth, Clock, Port
 from neurosar.targets.schema import Bits, Small
@@ -61,6 +61,24 @@ class OffChip(Section):
     ]
 
 
+class Host(Section):
+    call: Time
+    """The host's time to start the accelerator on a batch and to collect its results."""
+
+
+class StaticPower(Power):
+    covers: Literal["chip", "board"] | None = None
+    """Whether it is that of the FPGA with its DRAM, or of the whole board with its processors."""
+
+    def __str__(self) -> str:
+        return super().__str__() + f" for the {self.covers}" * bool(self.covers)
+
+
+class Uncertainty(Section):
+    time: Factors
+    """How far times on a board have lain from the estimates."""
+
+
 class Prices(Section):
     dram_bit: Energy
     ram_bit: Energy
@@ -68,13 +86,13 @@ class Prices(Section):
     multiply: Energy
     """The energy of a product of any width, with the addition that follows it."""
     addition: Energy
-    static_power: Power
+    static_power: StaticPower
 
 
 class Fpga(Device):
     """The hardware file of an FPGA."""
 
-    format_version: Annotated[int, Field(ge=1, le=2)]
+    format_version: Annotated[int, Field(ge=1, le=3)]
     kind: Literal["fpga"] = "fpga"
     logic: Logic
     dsp: Dsp
@@ -82,6 +100,8 @@ class Fpga(Device):
     dram: OffChip
     energy: Prices
     port: Port | None = None
+    host: Host | None = None
+    uncertainty: Uncertainty | None = None
 
     @model_validator(mode="after")
     def _has_a_sensible_bandwidth(self) -> "Fpga":

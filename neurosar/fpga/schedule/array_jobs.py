@@ -2,17 +2,18 @@
 
 The multipliers hold a round of weights, in_lanes for each output lane, while the pixels of all
 blocks stream past, and take in the next round meanwhile. A direct layer fills the input lanes with
-channels and taps alike.
+channels and taps alike. A fused sum and pool take the outputs on their way out.
 """
 
 import numpy as np
 
 from neurosar.fpga.axes import ceil_div
-from neurosar.fpga.design import Dram, Words
-from neurosar.fpga.schedule.array_layout import WINOGRAD_ADDITIONS, ArrayLayout
-from neurosar.fpga.schedule.counts import DRAM, Access
+from neurosar.fpga.design import CHANNEL_BITS, ON_CHIP, Dram, Words
+from neurosar.fpga.schedule.array_layout import WINOGRAD_ADDITIONS, ArrayLayout, is_depthwise
+from neurosar.fpga.schedule.counts import DRAM, STORE, Access
 from neurosar.fpga.schedule.nest import parts
 from neurosar.fpga.schedule.pipeline import PipelineStage, load_stage, store_stage
+from neurosar.fpga.schedule.routes import IN_DRAM, Route
 
 LATENCY = 8
 """Each stage that computes is assumed to take so many cycles to hand a result on."""
@@ -23,8 +24,9 @@ _ORDERING_WORDS = Words()
 class _Jobs:
     """Lists the jobs of each stage of one layer."""
 
-    def __init__(self, layout: ArrayLayout, words: Words, dram: Dram) -> None:
+    def __init__(self, layout: ArrayLayout, words: Words, dram: Dram, route: Route) -> None:
         self.layout, self.words, self.dram, self.nest = layout, words, dram, layout.nest
+        self.route = route
         self.tiling, channels = layout.tiling, self.nest.channels
         self.groups_of_pass = parts(channels.groups, channels.packed)[self.nest.passes.repeat]
         self.inputs_of_group = parts(channels.inputs, channels.in_lanes)
@@ -51,13 +53,18 @@ class _Jobs:
         per_pass = before[passes.first_block + passes.blocks] - before[passes.first_block]
         return per_pass[self.nest.pass_of(self.nest.products.step)]
 
+    def moving(self, amounts: np.ndarray, lanes: int, bits: int, in_store: float) -> np.ndarray:
+        """Counts the cycles in which so many words of a map pass a port of so many lanes."""
+        port = lanes * self.layout.array.pixel_lanes * bits
+        return (ON_CHIP if in_store else self.dram).cycles_of_bits(amounts * bits, port)
+
     def loading_inputs(self, amounts: np.ndarray, words: Words) -> np.ndarray:
-        port = self.layout.array.in_lanes * words.activation
-        return self.dram.cycles_of_bits(amounts * words.activation, port)
+        return self.moving(amounts, self.layout.array.in_lanes, words.activation, self.route.inputs)
 
     def loading_weights(self, amounts: np.ndarray, biases: np.ndarray, words: Words) -> np.ndarray:
         port = self.layout.array.weight_rows * self.layout.array.out_lanes * words.weight
-        return self.dram.cycles_of_bits(amounts * words.weight + biases * words.spectrum, port)
+        memory = ON_CHIP if self.route.weight_room else self.dram
+        return memory.cycles_of_bits(amounts * words.weight + biases * CHANNEL_BITS, port)
 
     def has_shorter_inputs(self) -> bool:
         """Says whether the first step's inputs load sooner than the first job's weights."""
@@ -73,7 +80,8 @@ class _Jobs:
         lanes = lanes * self.groups_of_pass[self.nest.pass_of(step)]
         amounts = self.per_block(self.tiling.inputs, block) * lanes
         loading = self.loading_inputs(amounts, self.words)
-        fetched = Access(DRAM, "read", "activations", int(amounts.sum()), self.words.activation)
+        source, total = memory_of(self.route.inputs), int(amounts.sum())
+        fetched = Access(source, "read", "activations", total, self.words.activation)
         jobs = np.arange(len(step))
         buffer, fills = ("tiles", jobs) if layout.winograd else ("inputs", step)
         load = load_stage("load inputs", loading, buffer, fills, fetched)
@@ -102,8 +110,9 @@ class _Jobs:
         on_chip, kernels, jobs = self.on_chip, self.summed * self.made, np.arange(len(step))
         amounts = kernels * self.fetched_words
         biases = self.made * (step % len(self.inputs_of_group) == 0)
-        fetched = Access(DRAM, "read", "weights", int(amounts.sum()), bits)
-        of_biases = Access(DRAM, "read", "weights", int(biases.sum()), self.words.spectrum)
+        source = memory_of(self.route.weight_room)
+        fetched = Access(source, "read", "weights", int(amounts.sum()), bits)
+        of_biases = Access(source, "read", "weights", int(biases.sum()), CHANNEL_BITS)
         loading = self.loading_weights(amounts, biases, self.words)
         buffer = "kernels" if on_chip else "weights"
         load = load_stage("load weights", loading, buffer, jobs, fetched, of_biases)
@@ -129,17 +138,21 @@ class _Jobs:
     def multiply(self) -> PipelineStage:
         layout, array, step = self.layout, self.layout.array, self.nest.products.step
         points, kernel_words = self.per_product(self.tiling.points), self.tiling.kernel_words
+        is_beside, at_once = array.window_lanes and is_depthwise(layout.shape), 1
         if layout.winograd:
             rounds, streamed = np.full(len(step), kernel_words), points // kernel_words
         else:
-            rounds, streamed = ceil_div(self.summed * kernel_words, array.in_lanes), points
-        busy = rounds * np.maximum(streamed, array.in_lanes // array.weight_rows)
+            lanes = 1 if is_beside else array.in_lanes
+            rounds, streamed = ceil_div(self.summed * kernel_words, lanes), points
+            at_once = array.window_lanes if is_beside else array.rows_at_once(self.words)
+        beats = self.per_product(self.tiling.beats(at_once))
+        busy = rounds * np.maximum(beats, array.in_lanes // array.weight_rows)
         read = products = streamed * self.summed * kernel_words
         if self.nest.channels.packed > 1:
             # Each group has its own window, which slides over inputs that are read once.
             inputs = self.per_product(self.tiling.points if layout.winograd else self.tiling.inputs)
             read = inputs * self.summed * self.groups_of_job
-            busy = np.maximum(busy, ceil_div(read, array.in_lanes))
+            busy = np.maximum(busy, ceil_div(read, array.in_lanes * at_once))
         sums = int((rounds * streamed * self.made).sum())
         first_sums = int(self.tiling.points.sum()) * layout.batch * layout.shape.outputs
         weights = int((self.summed * self.made).sum()) * kernel_words
@@ -159,36 +172,61 @@ class _Jobs:
         )
 
     def outputs(self) -> list[PipelineStage]:
-        layout, outputs = self.layout, self.nest.outputs
+        """Makes the stages that requantise, add, pool and store. The slowest sets their pace."""
+        layout, array, outputs, route = self.layout, self.layout.array, self.nest.outputs, self.route
         lanes = self.outputs_of_group[outputs.output_group] * self.groups_of_pass[outputs.pass_]
         points, jobs = self.per_block(self.tiling.points, outputs.block), np.arange(len(lanes))
-        amounts = self.per_block(self.tiling.outputs, outputs.block) * lanes
-        sums, bits = int((points * lanes).sum()), self.words.activation
-        read = Access("sums", "read", "partial sums", sums, self.words.accumulator)
-        stored = Access(DRAM, "write", "activations", int(amounts.sum()), bits)
+        pixels, bits = self.per_block(self.tiling.outputs, outputs.block), self.words.activation
+        sums, amounts = int((points * lanes).sum()), pixels * lanes
+        made = additions = int(amounts.sum())
         transforms = sums // self.tiling.kernel_words if layout.winograd else 0
-        transforming = transforms and transforms * WINOGRAD_ADDITIONS[layout.winograd][2]
+        additions += transforms and transforms * WINOGRAD_ADDITIONS[layout.winograd][2]
+        busy, reads = ceil_div(points, array.pixel_lanes), {"sums": outputs.pass_}
+        stages, multiplies = [], 0
+        accesses = [Access("sums", "read", "partial sums", sums, self.words.accumulator)]
+        if route.adds:
+            addend = Access(memory_of(route.addend), "read", "activations", made, bits)
+            loading = self.moving(amounts, array.out_lanes, bits, route.addend)
+            stages.append(load_stage("load addend", loading, "addend", jobs, addend))
+            accesses.append(addend._replace(memory="addend"))
+            busy, reads["addend"], additions = np.maximum(busy, pixels), jobs, additions + made
+        if route.pool:
+            pooled = self.tiling.pooled(route.pool)
+            windows, operands = (self.per_block(each, outputs.block) for each in pooled)
+            busy = np.maximum(busy, ceil_div(operands, array.window_lanes or 1))
+            amounts, taken = windows * lanes, int((operands * lanes).sum())
+            additions += taken - int(amounts.sum())
+            multiplies += route.averages * int(amounts.sum())
+            accesses.append(Access("outputs", "read", "activations", taken, bits))
+        stored = Access(memory_of(route.outputs), "write", "activations", int(amounts.sum()), bits)
         finish = PipelineStage(
             "output transform" if layout.winograd else "bias and activation",
-            points,
-            {"sums": outputs.pass_},
+            busy,
+            reads,
             {"outputs": jobs},
             LATENCY,
             transforms=transforms,
-            additions=stored.words + transforming,
-            accesses=[read, stored._replace(memory="outputs")],
+            multiplies=multiplies,
+            additions=additions,
+            accesses=[*accesses, stored._replace(memory="outputs", words=made)],
         )
-        storing = self.dram.cycles_of_bits(amounts * bits, layout.array.out_lanes * bits)
-        return [finish, store_stage(storing, stored)]
+        storing = self.moving(amounts, array.out_lanes, bits, route.outputs)
+        return [*stages, finish, store_stage(storing, stored)]
 
 
-def array_stages(layout: ArrayLayout, words: Words, dram: Dram) -> list[PipelineStage]:
+def memory_of(in_store: float) -> str:
+    return STORE if in_store else DRAM
+
+
+def array_stages(
+    layout: ArrayLayout, words: Words, dram: Dram, route: Route = IN_DRAM
+) -> list[PipelineStage]:
     """Lists the stages of a layer on the array, in the order of their claim to the DRAM.
 
     Of a step's inputs and one job's weights, the shorter transfer goes first. The longer would keep
     the DRAM until all its buffers were full, while the multipliers wait.
     """
-    jobs = _Jobs(layout, words, dram)
+    jobs = _Jobs(layout, words, dram, route)
     weights, inputs = jobs.weights(), jobs.inputs()
     loading = inputs + weights if jobs.has_shorter_inputs() else weights + inputs
     return [*loading, jobs.multiply(), *jobs.outputs()]

@@ -14,6 +14,7 @@ from neurosar.fpga.design import Array, Plan
 from neurosar.fpga.graph import ConvShape
 from neurosar.fpga.methods import WINOGRAD_TILES
 from neurosar.fpga.schedule.nest import Channels, Nest, parts, require
+from neurosar.fpga.schedule.routes import Windows
 
 WINOGRAD_ADDITIONS = {2: (32, 28, 24), 4: (144, 72, 100)}
 """The additions that transform a tile's inputs, a kernel and a tile's outputs.
@@ -25,7 +26,11 @@ Constant factors are shifts, and are not counted.
 def suits_winograd(shape: ConvShape) -> bool:
     """Says whether a layer is 3 x 3, without stride or dilation, and not depthwise."""
     plain = all((axis.kernel, axis.step) == (3, 1) for axis in (shape.rows, shape.columns))
-    return plain and not shape.inputs == shape.groups > 1
+    return plain and not is_depthwise(shape)
+
+
+def is_depthwise(shape: ConvShape) -> bool:
+    return shape.inputs == shape.groups > 1
 
 
 @lru_cache(maxsize=4096)
@@ -66,6 +71,23 @@ class Tiling:
     def points(self) -> np.ndarray:
         """The sums that each tile has for an output channel."""
         return self._per_tile(self.winograd) * self.kernel_words if self.winograd else self.outputs
+
+    def beats(self, rows_at_once: int) -> np.ndarray:
+        """Counts the cycles in which each tile streams past one round of weights."""
+        if self.winograd:
+            return self.points // self.kernel_words
+        rows, columns = (parts(x.outputs, self.side) for x in (self.shape.rows, self.shape.columns))
+        return np.outer(ceil_div(rows, rows_at_once), columns).ravel()
+
+    def pooled(self, pool: tuple[Windows, Windows]) -> tuple[np.ndarray, np.ndarray]:
+        """Counts the windows that each tile completes, and the operands that it gives to any."""
+        starts = [np.arange(0, len(axis.uses), self.side) for axis in pool]
+        ends = (
+            np.bincount(np.array(axis.ends) // self.side, minlength=len(tiles))
+            for axis, tiles in zip(pool, starts, strict=True)
+        )
+        uses = map(np.add.reduceat, (axis.uses for axis in pool), starts)
+        return np.outer(*ends).ravel(), np.outer(*uses).ravel()
 
     @property
     def held(self) -> int:

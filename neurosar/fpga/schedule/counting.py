@@ -1,23 +1,27 @@
 """Counts layers and networks. A layer starts when the one before has stored its last output."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 
 from neurosar.errors import DoesNotFitError
-from neurosar.fpga.design import Design, Dram, Plan
+from neurosar.fpga.design import CHANNEL_BITS, Design, Dram, Plan, Words
 from neurosar.fpga.graph import Cnn, Conv, ConvShape
+from neurosar.fpga.methods import WINOGRAD_TILES
 from neurosar.fpga.schedule import periodic, pipeline
 from neurosar.fpga.schedule.array_jobs import array_stages
 from neurosar.fpga.schedule.array_layout import ArrayLayout
-from neurosar.fpga.schedule.counts import Counts
+from neurosar.fpga.schedule.counts import DRAM, STORE, Access, Counts
 from neurosar.fpga.schedule.fft_jobs import fft_stages
 from neurosar.fpga.schedule.fft_layout import FftLayout
 from neurosar.fpga.schedule.nest import naming_layer
+from neurosar.fpga.schedule.routes import IN_DRAM, Route, route
 from neurosar.fpga.schedule.vector_jobs import VectorWork, vector_stages, vector_work
 from neurosar.fpga.widths import layer_designs
 
 SPANS = 96
 """A network's counts keep the times of so many jobs of each stage, for a timeline."""
+NOTHING = Counts(0, ())
 
 
 def layout_of(shape: ConvShape, design: Design, plan: Plan, batch: int) -> FftLayout | ArrayLayout:
@@ -29,8 +33,33 @@ def layout_of(shape: ConvShape, design: Design, plan: Plan, batch: int) -> FftLa
     return FftLayout(shape, design.fft, plan, batch)
 
 
+def weight_bits(shape: ConvShape, plan: Plan, words: Words) -> int:
+    """Counts the bits of a layer's weights and biases, in the form in which a plan fetches them."""
+    each, bits = shape.taps, words.weight
+    if plan.fft_size:
+        rows, columns = shape.rows, shape.columns
+        period, bits = plan.fft_size // plan.p, words.transformed
+        each = period**2 if plan.spectra == "stored" else rows.phase_taps * columns.phase_taps
+        each *= rows.tap_phases * columns.tap_phases
+    elif plan.spectra == "stored" and (tile := WINOGRAD_TILES.get(plan.method)):
+        each, bits = (tile + 2) ** 2, words.winograd(tile)[1]
+    return shape.weights // shape.taps * each * bits + shape.outputs * CHANNEL_BITS
+
+
+def settled(route: Route, shape: ConvShape, plan: Plan, words: Words) -> Route:
+    """Returns the route with just the room that a plan's weights take, or none if they need more."""
+    needed = weight_bits(shape, plan, words)
+    return route._replace(weight_room=needed * (needed <= route.weight_room))
+
+
 def count_conv(
-    shape: ConvShape, design: Design, plan: Plan, batch: int, dram: Dram, spans: int = 0
+    shape: ConvShape,
+    design: Design,
+    plan: Plan,
+    batch: int,
+    dram: Dram,
+    spans: int = 0,
+    route: Route = IN_DRAM,
 ) -> Counts:
     """Counts a convolution for a whole batch, and keeps the times of `spans` jobs a stage."""
 
@@ -38,29 +67,48 @@ def count_conv(
         layout = whole if part == shape else layout_of(part, design, plan, batch)
         if isinstance(layout, FftLayout):
             return fft_stages(layout, design.words, dram)
-        return array_stages(layout, design.words, dram)
+        return array_stages(layout, design.words, dram, route)
 
-    whole = layout_of(shape, design, plan, batch)
-    return periodic.count(shape, whole.nest, stages_of, spans)
+    whole, route = layout_of(shape, design, plan, batch), settled(route, shape, plan, design.words)
+    counts = periodic.count(shape, whole.nest, stages_of, spans)
+    return rerouted(counts, route) if plan.uses_fft else counts
 
 
-def count_vector(work: VectorWork | None, design: Design, dram: Dram) -> Counts:
+def rerouted(counts: Counts, route: Route) -> Counts:
+    """Moves an FFT layer's transfers to the store, where its data lie there.
+
+    The engine's circuit has one port, so they keep the times that they have with the DRAM.
+    """
+
+    def moved(access: Access) -> Access:
+        of_maps = route.inputs if access.direction == "read" else route.outputs
+        in_store = route.weight_room if access.data == "weights" else of_maps
+        return access._replace(memory=STORE) if in_store and access.memory == DRAM else access
+
+    stages = (replace(each, accesses=tuple(map(moved, each.accesses))) for each in counts.stages)
+    return Counts(counts.cycles, tuple(stages))
+
+
+def count_vector(work: VectorWork | None, design: Design, dram: Dram, route: Route) -> Counts:
     """Counts a layer without a kernel. One that has no work takes no cycle."""
-    return pipeline.run(vector_stages(work, design, dram), SPANS) if work else Counts(0, ())
+    return pipeline.run(vector_stages(work, design, dram, route), SPANS) if work else NOTHING
 
 
 def count_network(
     cnn: Cnn, design: Design, plans: Mapping[str, Plan], batch: int, dram: Dram
 ) -> dict[str, Counts]:
     """Counts each layer for a whole batch."""
-    count_once = cache(count_conv)
+    count_once, routes = cache(count_conv), route(cnn, design, plans, batch).routes
     counts, designs = {}, layer_designs(cnn, design, plans)
     for layer in cnn.layers:
-        design = designs[layer.name]
-        with naming_layer(layer.name):
-            if isinstance(layer.operation, Conv):
-                shape, plan = cnn.conv_shape(layer), plans[layer.name]
-                counts[layer.name] = count_once(shape, design, plan, batch, dram, SPANS)
+        name, design = layer.name, designs[layer.name]
+        with naming_layer(name):
+            if name not in routes:
+                counts[name] = NOTHING
+            elif isinstance(layer.operation, Conv):
+                shape, plan = cnn.conv_shape(layer), plans[name]
+                counts[name] = count_once(shape, design, plan, batch, dram, SPANS, routes[name])
             else:
-                counts[layer.name] = count_vector(vector_work(cnn, layer, batch), design, dram)
+                work = vector_work(cnn, layer, batch)
+                counts[name] = count_vector(work, design, dram, routes[name])
     return counts

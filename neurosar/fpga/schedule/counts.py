@@ -9,14 +9,14 @@ Data = Literal["weights", "activations", "partial sums"]
 Level = Literal["dram", "ram"]
 Direction = Literal["read", "write"]
 
-DRAM = "dram"
+DRAM, STORE = "dram", "store"
 
 
 class Access(NamedTuple):
     """The reads or the writes of one kind of data in one memory. A complex number is two words."""
 
     memory: str
-    """This is `DRAM`, or the name of an on-chip buffer."""
+    """This is `DRAM`, `STORE`, or the name of an on-chip buffer."""
     direction: Direction
     data: Data
     words: int
@@ -70,7 +70,8 @@ class Counts:
     """What one layer does for a whole batch.
 
     Attributes:
-        cycles: The cycles from the layer's start until its last output is stored.
+        cycles: The cycles from the layer's start until its last output is stored. A sum or a pool
+            that is fused into a convolution has none, and is counted with that.
         stages: The counts of each stage of the pipeline.
     """
 

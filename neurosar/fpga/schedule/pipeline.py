@@ -45,13 +45,13 @@ class PipelineStage:
 def load_stage(
     name: str, busy: np.ndarray, buffer: str, fills: np.ndarray, fetched: Access, *others: Access
 ) -> PipelineStage:
-    """Makes a stage that copies `fetched` from the DRAM into a buffer. `others` bypass it."""
+    """Makes a stage that copies `fetched` from its memory into a buffer. `others` bypass it."""
     written = fetched._replace(memory=buffer, direction="write")
     return PipelineStage(name, busy, writes={buffer: fills}, accesses=[fetched, *others, written])
 
 
 def store_stage(busy: np.ndarray, stored: Access) -> PipelineStage:
-    """Makes the last stage of any layer, which copies each fill of `outputs` to the DRAM."""
+    """Makes the last stage of any layer, which copies each fill of `outputs` to its memory."""
     read = stored._replace(memory="outputs", direction="read")
     return PipelineStage("store", busy, {"outputs": np.arange(len(busy))}, accesses=[read, stored])
 

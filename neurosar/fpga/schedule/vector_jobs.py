@@ -1,6 +1,6 @@
 """The stages of pooling, residuals and all other layers without a kernel.
 
-They stream from DRAM to DRAM through the array's output lanes, each of which takes one operand of
+They stream through the array's output lanes, each of which takes one operand of
 a window, or one pair of operands, in a cycle.
 """
 
@@ -11,11 +11,12 @@ import numpy as np
 
 from neurosar.fpga import graph
 from neurosar.fpga.axes import ceil_div
-from neurosar.fpga.design import Design, Dram
-from neurosar.fpga.schedule.array_jobs import LATENCY
-from neurosar.fpga.schedule.counts import DRAM, Access
+from neurosar.fpga.design import ON_CHIP, Design, Dram
+from neurosar.fpga.schedule.array_jobs import LATENCY, memory_of
+from neurosar.fpga.schedule.counts import DRAM, STORE, Access
 from neurosar.fpga.schedule.nest import require_few
-from neurosar.fpga.schedule.pipeline import PipelineStage, load_stage, store_stage
+from neurosar.fpga.schedule.pipeline import PipelineStage, store_stage
+from neurosar.fpga.schedule.routes import Route
 
 LONGEST_JOB = 256
 """A job has at most so many pixels a lane. Longer jobs would overlap less."""
@@ -68,30 +69,47 @@ def vector_work(cnn: graph.Cnn, layer: graph.CnnLayer, batch: int) -> VectorWork
     return VectorWork(fetched, constants, operands, slots, multiplies, additions, made)
 
 
-def vector_stages(work: VectorWork, design: Design, dram: Dram) -> list[PipelineStage]:
+def vector_stages(
+    work: VectorWork, design: Design, dram: Dram, route: Route
+) -> list[PipelineStage]:
     fetched, constants, operands, slots, multiplies, additions, made = work
-    lanes, bits = design.array.out_lanes, design.words.activation
-    count = ceil_div(max(fetched, made), lanes * min(design.array.tile_depth, LONGEST_JOB))
+    array, bits, weight = design.array, design.words.activation, design.words.weight
+    lanes, port = array.out_lanes, array.out_lanes * array.pixel_lanes * bits
+    count = ceil_div(max(fetched, made), lanes * min(array.tile_depth, LONGEST_JOB))
     require_few(count)
     jobs = np.arange(count)
 
     def shares(total: int) -> np.ndarray:
         return total // count + (jobs < total % count)
 
-    read = Access(DRAM, "read", "activations", fetched, bits)
-    factors = Access(DRAM, "read", "weights", constants, design.words.weight)
-    stored = Access(DRAM, "write", "activations", made, bits)
-    loaded_bits = shares(fetched) * bits + shares(constants) * design.words.weight
-    loading = dram.cycles_of_bits(loaded_bits, lanes * bits)
+    inside = round(route.inputs * fetched)
+    reads = [
+        Access(DRAM, "read", "activations", fetched - inside, bits),
+        Access(STORE, "read", "activations", inside, bits),
+        Access(memory_of(route.weight_room), "read", "weights", constants, weight),
+    ]
+    loading = sum(
+        timing.cycles_of_bits(
+            sum(shares(x.words) * x.word_bits for x in reads if x.memory == memory), port
+        )
+        for memory, timing in ((DRAM, dram), (STORE, ON_CHIP))
+    )
+    tiles = Access("tiles", "write", "activations", fetched, bits)
+    moved = [*(each for each in reads if each.words), tiles]
+    stored = Access(memory_of(route.outputs), "write", "activations", made, bits)
     compute = PipelineStage(
         "vector",
-        ceil_div(shares(slots), lanes),
+        ceil_div(shares(slots), lanes * (array.window_lanes if slots > made else 1) or lanes),
         {"tiles": jobs},
         {"outputs": jobs},
         LATENCY,
         multiplies=multiplies,
         additions=additions,
-        accesses=[read._replace(memory="tiles", words=operands), stored._replace(memory="outputs")],
+        accesses=[
+            tiles._replace(direction="read", words=operands),
+            stored._replace(memory="outputs"),
+        ],
     )
-    store = store_stage(dram.cycles_of_bits(shares(made) * bits, lanes * bits), stored)
-    return [load_stage("load inputs", loading, "tiles", jobs, read, factors), compute, store]
+    storing = (ON_CHIP if route.outputs else dram).cycles_of_bits(shares(made) * bits, port)
+    load = PipelineStage("load inputs", loading, writes={"tiles": jobs}, accesses=moved)
+    return [load, compute, store_stage(storing, stored)]

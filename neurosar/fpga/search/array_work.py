@@ -5,56 +5,72 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from neurosar.fpga.array_resources import paired_sums
 from neurosar.fpga.axes import ceil_div
-from neurosar.fpga.design import Plan
+from neurosar.fpga.design import CHANNEL_BITS, Array, Plan, can_pair
 from neurosar.fpga.energy import Amounts
 from neurosar.fpga.graph import ConvShape
 from neurosar.fpga.methods import WINOGRAD_TILES
 from neurosar.fpga.schedule.array_jobs import LATENCY, WINOGRAD_ADDITIONS
-from neurosar.fpga.schedule.array_layout import tiling_of
+from neurosar.fpga.schedule.array_layout import is_depthwise, tiling_of
+from neurosar.fpga.schedule.counting import weight_bits
+from neurosar.fpga.schedule.routes import Route
 from neurosar.fpga.schedule.vector_jobs import LONGEST_JOB, VectorWork
 from neurosar.fpga.search.estimate import (
     Groups,
     Holding,
-    JobCost,
     Lanes,
     Work,
     columns,
     cost_of,
     divided_up,
     largest,
-    packed_transfer,
+    moved,
 )
 from neurosar.fpga.search.request import Request
 
 _TILE_AREAS = (1, 4, 16, 64, 144, 256, 400, 1024)
+_PLAIN_ARRAYS = [Array(in_lanes=1, out_lanes=1, paired=paired) for paired in (False, True)]
+
+
+def traits(request: Request) -> Array:
+    """Returns an array with those settings that all arrays of a search have in common."""
+    if request.design:
+        return request.design.array
+    pairs = can_pair(request.words) and bool(paired_sums(request.fpga.multiplier_bits))
+    return _PLAIN_ARRAYS[pairs]
 
 
 def array_cuts(shape: ConvShape, method: str, request: Request) -> list[Plan]:
     """Lists plans whose tiles cut the map's longer side about evenly, the smallest first."""
-    unit = WINOGRAD_TILES.get(method, 1)
+    unit = WINOGRAD_TILES.get(method) or traits(request).rows_at_once(request.words)
     short, long = sorted((shape.rows.outputs, shape.columns.outputs))
     counts = {ceil_div(long, max(math.isqrt(area), area // short)) for area in _TILE_AREAS}
     sides = sorted({unit * ceil_div(long, unit * count) for count in counts})
+    sides = sides if method in WINOGRAD_TILES else sorted({1, *sides})
     kinds = request.spectra if method in WINOGRAD_TILES else ("stored",)
     return [Plan(method, tile=side, spectra=spectra) for side in sides for spectra in kinds]
 
 
 def array_work(
-    shape: ConvShape, cuts: list[Plan], lanes: Lanes, holding: Holding, batch: int, request: Request
+    shape: ConvShape, cuts: list[Plan], lanes: Lanes, holding: Holding, batch: int, request: Request, route: Route
 ) -> Work:
     """Describes the mean jobs of each cut, with each number of blocks held, on each array."""
-    words, dram, winograd = request.words, request.dram, WINOGRAD_TILES.get(cuts[0].method, 0)
+    words, array, winograd = request.words, traits(request), WINOGRAD_TILES.get(cuts[0].method, 0)
+    is_beside = array.window_lanes and is_depthwise(shape)
+    abreast = 1 if winograd else array.window_lanes if is_beside else array.rows_at_once(words)
     plans, figures = [], []
     for cut in cuts:
         tiling = tiling_of(shape, cut.tile, winograd)
         count, most = batch * len(tiling.outputs), int(tiling.points.max())
         means = tiling.inputs.mean(), tiling.points.mean(), tiling.outputs.mean()
-        sizes = tiling.held, most, tiling.tile_depth
+        sizes = tiling.held, most, tiling.tile_depth, tiling.beats(abreast).mean()
+        forms = cut.spectra == "on-chip", weight_bits(shape, cut, words) <= route.weight_room
         for held in holding.block_counts(count, tiling.held, most):
             plans.append(Plan(cut.method, tile=cut.tile, blocks=held, spectra=cut.spectra))
-            figures.append((held, count, cut.spectra == "on-chip", *means, *sizes))
-    held, blocks, on_chip, pixels, points, results, most_held, most_points, tile = columns(figures)
+            figures.append((held, count, *forms, *means, *sizes))
+    held, blocks, on_chip, resident, pixels, points, results, *rest = columns(figures)
+    most_held, most_points, tile, beats = rest
     kernel, block_sets = tiling.kernel_words, divided_up(blocks, held)
 
     in_lanes, out_lanes, rows, weight_depth = lanes
@@ -73,30 +89,41 @@ def array_work(
         rounds = (
             full * divided_up(taken * kernel, in_lanes) + divided_up(rest * kernel, in_lanes)
         ) / groups.inputs
+        rounds = summed * kernel if is_beside else rounds
     products = streamed * summed * kernel
     once = blocks / block_sets * (points if winograd else pixels) * fed
     read = np.where(groups.packed > 1, once, products)
-    multiply = largest(rounds * np.maximum(streamed, in_lanes // rows), read / in_lanes)
+    a_round = np.maximum(blocks / block_sets * beats, in_lanes // rows)
+    multiply = largest(rounds * a_round, read / (in_lanes * abreast))
 
     of_input, of_kernel, of_output = WINOGRAD_ADDITIONS.get(winograd, (0, 0, 0))
     loaded, transformed = pixels * fed * words.activation, bool(winograd) * points
     buffered = loaded + transformed * fed * (words.activation + input_bits)
-    amounts = Amounts(loaded, buffered, additions=transformed * fed * (of_input / kernel))
-    loading = packed_transfer(dram, loaded, in_lanes * words.activation)
-    input_ = JobCost(loading, transformed, amounts)
+    amounts = Amounts(0, buffered, additions=transformed * fed * (of_input / kernel))
+    pixel = array.pixel_lanes * words.activation
+    input_ = moved(request, loaded, in_lanes * pixel, route.inputs).plus(transformed, amounts)
 
     kernels = summed * made
     fetched = kernels * np.where(on_chip, shape.taps, kernel) * words.weight
-    with_biases = fetched + made * words.spectrum / groups.inputs
+    with_biases = fetched + made * CHANNEL_BITS / groups.inputs
     buffered = 2 * (on_chip * fetched + kernels * kernel * words.weight) + read * input_bits
     buffered = buffered + streamed * (2 * rounds * made * words.accumulator)
-    amounts = Amounts(with_biases, buffered, products * made, on_chip * kernels * of_kernel)
-    loading = packed_transfer(dram, with_biases, rows * out_lanes * words.weight)
-    weights = JobCost(loading, on_chip * divided_up(summed, rows) * kernel, amounts)
+    amounts = Amounts(0, buffered, products * made, on_chip * kernels * of_kernel)
+    weights = moved(request, with_biases, rows * out_lanes * words.weight, resident)
+    weights = weights.plus(on_chip * divided_up(summed, rows) * kernel, amounts)
 
     stored = results * made * words.activation
-    amounts = Amounts(stored, 2 * stored, additions=(results + points * of_output / kernel) * made)
-    output = JobCost(packed_transfer(dram, stored, out_lanes * words.activation), points, amounts)
+    amounts = Amounts(0, 2 * stored, additions=(results + points * of_output / kernel) * made)
+    finishing, left = points / array.pixel_lanes, 1.0
+    if route.pool:
+        left = math.prod(len(axis.ends) / len(axis.uses) for axis in route.pool)
+        uses = math.prod(sum(axis.uses) / len(axis.uses) for axis in route.pool)
+        finishing = np.maximum(finishing, results * uses / (array.window_lanes or 1))
+    output = moved(request, stored * left, out_lanes * pixel, route.outputs)
+    output = output.plus(finishing, amounts)
+    if route.adds:
+        addend = moved(request, stored, out_lanes * pixel, route.addend)
+        output = output.plus(np.maximum(addend.transform, results), addend.amounts, addend.transfer)
 
     at_once = np.minimum(inputs, taken)
     needs = {
@@ -112,22 +139,21 @@ def array_work(
 
 
 def vector_cost(
-    layers: Sequence[VectorWork], out_lanes: np.ndarray, tile_depth: np.ndarray, request: Request
+    layers: Sequence[tuple[VectorWork, Route]], out_lanes: np.ndarray, tile_depth: np.ndarray, request: Request
 ) -> np.ndarray:
     """Estimates the cost of all layers without a kernel. `tile_depth` is [depth, 1]."""
     bits, port = request.words.activation, out_lanes * request.words.activation
-    figures = np.array(layers, float).reshape(-1, len(VectorWork._fields))
-    work = VectorWork(*figures.T[:, :, None, None])
+    figures = np.array([(route.inputs, route.outputs, *work) for work, route in layers], float)
+    figures = figures.reshape(-1, 2 + len(VectorWork._fields)).T[:, :, None, None]
+    reads_store, writes_store, work = figures[0], figures[1], VectorWork(*figures[2:])
     jobs = divided_up(
         np.maximum(work.fetched, work.made), out_lanes * np.minimum(tile_depth, LONGEST_JOB)
     )
-    moving = sum(
-        packed_transfer(request.dram, words * bits / jobs, port)
-        for words in (work.fetched + work.constants, work.made)
-    )
-    computing = work.slots / (jobs * out_lanes)
+    load = moved(request, (work.fetched + work.constants) * bits / jobs, port, reads_store)
+    both = moved(request, work.made * bits / jobs, port, writes_store)
+    both = both.plus(load.transform, load.amounts, load.transfer)
+    moving, computing = both.transfer, np.maximum(both.transform, work.slots / (jobs * out_lanes))
     cycles = moving + computing + LATENCY + (jobs - 1) * np.maximum(moving, computing)
-    moved = work.fetched + work.made
-    in_dram, in_ram = moved + work.constants, moved + work.operands + work.made
-    amounts = Amounts(in_dram * bits, in_ram * bits, work.multiplies, work.additions)
+    in_ram = (work.fetched + work.operands + 2 * work.made) * bits + jobs * both.amounts.ram_bits
+    amounts = Amounts(jobs * both.amounts.dram_bits, in_ram, work.multiplies, work.additions)
     return np.sum(cost_of(request, cycles, amounts), axis=0)

@@ -9,6 +9,8 @@ import numpy as np
 from neurosar.fpga.design import Array, Design, FftEngine
 from neurosar.fpga.graph import ConvShape
 from neurosar.fpga.schedule.vector_jobs import VectorWork
+from neurosar.fpga.schedule.routes import Route
+from neurosar.fpga.search.stores import Expected
 from neurosar.fpga.search.array_work import vector_cost
 from neurosar.fpga.search.grid import Built, Grid, array_grid, engine_grid, least_so_far
 from neurosar.fpga.search.plans import cuts_of, estimates_of
@@ -66,13 +68,23 @@ class Grids:
 class Ranking:
     """Estimates the cost of a network on every unit, and pairs arrays with engines."""
 
-    def __init__(self, grids: Grids, vector_layers: Sequence[VectorWork], batch: int) -> None:
+    def __init__(
+        self,
+        grids: Grids,
+        expected: Expected,
+        routes: Mapping[ConvShape, Route],
+        vector_layers: Sequence[tuple[VectorWork, Route]],
+        batch: int,
+    ) -> None:
+        self._routes = routes
         self.grids, self.batch, self.request = grids, batch, grids.request
         self._costs: dict[tuple[ConvShape, str], np.ndarray] = {}
         arrays = grids.arrays
         depths = np.array(arrays.settings["tile_depth"])[:, None]
         costs = vector_cost(vector_layers, arrays.lanes.out_lanes, depths, self.request)
         self._vector = arrays.spread(costs)
+        self._rent, spilling = expected.rent(arrays.used[1])
+        self._crowding = spilling * (1 + _SIZE_PENALTY * arrays.share)
 
     def finalists(self, method: str) -> list[Finalist]:
         on_array, on_engine = {}, {}
@@ -88,7 +100,7 @@ class Ranking:
             rest = (costs for shape, costs in on_array.items() if shape not in division)
             of_arrays = sum(rest, self._vector)
             for array, engine in self._pairs(of_arrays, [on_engine[shape] for shape in division]):
-                cost = float(self._vector[array])
+                cost = float(self._vector[array] + self._rent[array])
                 for shape in self.grids.shapes:
                     options = (on_array, array), (on_engine, engine)
                     cost += min(
@@ -111,7 +123,8 @@ class Ranking:
     def _costs_by(self, shape: ConvShape, method: str) -> np.ndarray:
         if (shape, method) not in self._costs:
             grid = self.grids.engines if method in FFT_METHODS else self.grids.arrays
-            found = estimates_of(shape, method, grid.lanes, grid.holding, self.batch, self.request)
+            settings = self.batch, self.request, self._routes[shape]
+            found = estimates_of(shape, method, grid.lanes, grid.holding, *settings)
             self._costs[shape, method] = grid.best_costs(found) * self.grids.shapes[shape]
         return self._costs[shape, method]
 
@@ -120,7 +133,7 @@ class Ranking:
     ) -> Iterator[tuple[int, int | None]]:
         """Yields the best arrays, or the best engines with the best array that fits beside each."""
         arrays = self.grids.arrays
-        of_arrays = of_arrays * (1 + _SIZE_PENALTY * arrays.share)
+        of_arrays = (of_arrays + self._rent) * self._crowding
         if not on_engine:
             yield from ((array, None) for array in _best_of_distinct_lanes(of_arrays, arrays))
             return

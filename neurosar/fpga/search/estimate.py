@@ -53,11 +53,19 @@ class Holding(NamedTuple):
 
 
 class JobCost(NamedTuple):
-    """The cycles of a job's transfer and of its transform, and all that it moves and computes."""
+    """The cycles of a job's transfer and of its transform, and all that it moves and computes.
+
+    A transfer from the store waits for no other, so it counts as a transform.
+    """
 
     transfer: Numbers
     transform: Numbers
     amounts: Amounts
+
+    def plus(self, transform: Numbers, amounts: Amounts, transfer: Numbers = 0) -> "JobCost":
+        """Adds a further stage, which works beside this job's."""
+        both = Amounts(*(a + b for a, b in zip(self.amounts, amounts, strict=True)))
+        return JobCost(self.transfer + transfer, np.maximum(self.transform, transform), both)
 
 
 class Groups(NamedTuple):
@@ -144,6 +152,14 @@ def packed_transfer(dram: Dram, bits: Numbers, port_bits: Numbers) -> np.ndarray
     return transfer(dram, divided_up(bits, np.minimum(port_bits, dram.bits_per_cycle)), 0)
 
 
+def moved(request: Request, bits: Numbers, port_bits: Numbers, in_store: Numbers) -> JobCost:
+    """Describes a job that only moves bits, from or to the DRAM or the store."""
+    by_dram, by_store = packed_transfer(request.dram, bits, port_bits), divided_up(bits, port_bits)
+    inside = np.asarray(in_store, REAL)
+    amounts = Amounts(bits * (1 - inside), bits * inside)
+    return JobCost(by_dram * (1 - inside), by_store * inside, amounts)
+
+
 def cost_of(request: Request, cycles: Numbers, amounts: Amounts) -> Numbers:
     if request.objective == "latency":
         return cycles
@@ -180,7 +196,8 @@ def _cycles(work: Work, group_sets: np.ndarray) -> np.ndarray:
     # A transfer of weights holds up a transform for longer than its 1 to 2 buffered jobs last.
     blocking = weights.transfer / np.maximum(work.kernel_jobs, 1, dtype=REAL)
     in_delay, out_delay = (
-        (job.transform > 0) * np.maximum(blocking + job.transfer - 1.5 * job.transform, 0)
+        np.logical_and(job.transform, job.transfer)
+        * np.maximum(blocking + job.transfer - 1.5 * job.transform, 0)
         for job in (input_, output)
     )
     transforming = transforming + np.minimum(groups, blocks / 2) * in_delay

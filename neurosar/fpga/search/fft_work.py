@@ -4,9 +4,11 @@ import numpy as np
 
 from neurosar.fpga.axes import ceil_div
 from neurosar.fpga.design import Plan
-from neurosar.fpga.energy import Amounts
+from neurosar.fpga.energy import Amounts, Numbers
 from neurosar.fpga.graph import ConvShape
 from neurosar.fpga.methods import Method
+from neurosar.fpga.schedule.counting import weight_bits
+from neurosar.fpga.schedule.routes import Route
 from neurosar.fpga.schedule.fft_jobs import COMPLEX_PRODUCT, pass_arithmetic, transform_latency
 from neurosar.fpga.schedule.fft_layout import SMALLEST_PERIOD, TiledAxis, kept_bins
 from neurosar.fpga.search.estimate import (
@@ -67,18 +69,26 @@ def _figures(shape: ConvShape, cut: Plan, batch: int) -> tuple[int, int, tuple[f
     return blocks, cut.p**2 * kept_bins(period), (*of_a_transform, *of_a_block)
 
 
+def _fed(job: JobCost, in_store: Numbers) -> JobCost:
+    """Moves a job's traffic to the store, if it lies there. That changes none of its cycles."""
+    outer, inner, *arithmetic = job.amounts
+    inside = outer * in_store
+    return job._replace(amounts=Amounts(outer - inside, inner + inside, *arithmetic))
+
+
 def fft_work(
-    shape: ConvShape, cuts: list[Plan], lanes: Lanes, holding: Holding, batch: int, request: Request
+    shape: ConvShape, cuts: list[Plan], lanes: Lanes, holding: Holding, batch: int, request: Request, route: Route
 ) -> Work:
     """Describes the mean jobs of each cut, with each number of blocks held, on each engine."""
     words, dram = request.words, request.dram
     plans, figures = [], []
     for cut in cuts:
         count, kept, others = _figures(shape, cut, batch)
+        resident = weight_bits(shape, cut, words) <= route.weight_room
         for held in holding.block_counts(count, kept, kept):
             plans.append(Plan(cut.method, cut.fft_size, cut.p, None, held, 1, cut.spectra))
-            figures.append((held, count, kept, cut.spectra == "on-chip", *others))
-    held, blocks, bins, on_chip, size, period, strip, latency, *rest = columns(figures)
+            figures.append((held, count, kept, cut.spectra == "on-chip", resident, *others))
+    held, blocks, bins, on_chip, resident, size, period, strip, latency, *rest = columns(figures)
     multiplies, additions, pixels, results, samples, overlapping = rest
     area, block_sets = size**2, divided_up(blocks, held)
 
@@ -115,7 +125,8 @@ def fft_work(
 
     needs = {"size": size, "input_depth": held * bins}
     sums = {"accumulator_depth": held * bins, "overlap_depth": strip}
-    jobs, latencies = (input_, weights, output), (latency, latency + samples)
+    jobs = _fed(input_, route.inputs), _fed(weights, resident), _fed(output, route.outputs)
+    latencies = latency, latency + samples
     kernel_jobs = on_chip * out_lanes
     return Work(
         plans, groups, blocks, block_sets, jobs, multiply, latencies, needs, sums, kernel_jobs

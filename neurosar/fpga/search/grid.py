@@ -12,6 +12,7 @@ from neurosar.fpga.fft_resources import product_dsps
 from neurosar.fpga.graph import ConvShape
 from neurosar.fpga.resources import Usage, array_usage, available, engine_usage
 from neurosar.fpga.schedule.fft_jobs import COMPLEX_PRODUCT
+from neurosar.fpga.search.array_work import traits
 from neurosar.fpga.search.estimate import Estimates, Holding, Lanes
 from neurosar.fpga.search.request import FFT_SIZES, Request
 from neurosar.targets.fpga import Fpga
@@ -51,6 +52,7 @@ class Grid(Generic[Built]):
         self.kind: type[Built] = kind
         self.settings: dict[str, Sequence[int]] = settings
         self.lanes: Lanes = lanes
+        self._paired = traits(request).paired
         self.shape: tuple[int, ...] = (*map(len, settings.values()), len(lanes.in_lanes))
         used = np.empty((len(Usage._fields), *self.shape), np.int32)
         _, *others = np.ix_(*map(range, self.shape))
@@ -79,7 +81,8 @@ class Grid(Generic[Built]):
         fields |= {name: each[lane] for name, each in self.lanes._asdict().items()}
         if self.kind is Array:
             words = _WINOGRAD_WORDS[fields["winograd"]]
-            return fields | {"weight_depth": np.maximum(fields["weight_depth"], words)}
+            depth = np.maximum(fields["weight_depth"], words)
+            return fields | {"weight_depth": depth, "paired": self._paired}
         del fields["weight_depth"]
         return fields | {"size": int(fields["size"])}
 

@@ -7,16 +7,18 @@ from functools import cached_property
 from typing import NamedTuple
 
 from neurosar.errors import DoesNotFitError, NeurosarError
-from neurosar.fpga.design import Design
-from neurosar.fpga.graph import Cnn, Conv
-from neurosar.fpga.schedule.counting import layout_of
+from neurosar.fpga.design import Design, Plan
+from neurosar.fpga.graph import Cnn, Conv, ConvShape
+from neurosar.fpga.schedule.counting import NOTHING, layout_of, settled
 from neurosar.fpga.schedule.counts import Schedule
+from neurosar.fpga.schedule.routes import Route, route
 from neurosar.fpga.schedule.vector_jobs import VectorWork, vector_work
 from neurosar.fpga.search import refusals
 from neurosar.fpga.search.designs import Finalist, Grids, Ranking
 from neurosar.fpga.search.neighbours import roomier, trimmed, widened
 from neurosar.fpga.search.plans import MARGIN, QUICK, THOROUGH, Effort, Memo, Planned, Planner
 from neurosar.fpga.search.request import AUTO, FFT_METHODS, Request
+from neurosar.fpga.search.stores import Expected, with_less_room, with_store
 
 _CLOSE = 1.08
 """A design is counted only if its cost is within this factor of the first one's."""
@@ -70,8 +72,12 @@ class Search:
         return self._finalists[method]
 
     def _rank(self, batch: int) -> dict[str, list[Finalist]]:
-        vector_layers = list(filter(None, self._vector_layers[batch].values()))
-        ranking = Ranking(self._grids, vector_layers, batch)
+        expected = Expected(self.cnn, batch, self.request)
+        routes, others = expected.routing.routes, self._vector_layers[batch]
+        vector = [(work, each) for name, each in routes.items() if (work := others.get(name))]
+        # One layer's route stands for those of all with its shape.
+        of_shapes = {shape: routes[name] for name, shape in self.shape_of.items()}
+        ranking = Ranking(self._grids, expected, of_shapes, vector, batch)
         return {method: ranking.finalists(method) for method in self._methods}
 
     def _best(self, method: str) -> _Result:
@@ -92,15 +98,31 @@ class Search:
         batch, finalists = self.finalists(method)
         close = [design for cost, design in finalists if cost <= _CLOSE * finalists[0].estimate]
         close = close or [self._off_the_grid(method, batch)]
-        planner = Planner(close[0], batch, self.request, self._memo)
-        jobs = sum(planner.jobs(shape, method) for shape in self.shapes)
-        close = close[: 1 + int(_FINALIST_JOBS / max(jobs, 1))]
+        first = self._stocked(close[0], batch)
+        planner = Planner(first, batch, self.request, self._memo)
+        jobs = sum(planner.jobs(*each, method) for each in set(self._convs(first, batch).values()))
+        most = int(_FINALIST_JOBS / max(jobs, 1))
+        close = [first, *(self._stocked(each, batch) for each in close[1 : 1 + most])]
         if len(close) > 1:
             # A quick count can miss a design's best plans, so the estimate's first stays in.
             quickest = min(close, key=lambda design: self._count(method, design, batch, QUICK).cost)
             close = list(dict.fromkeys([quickest, close[0]]))
         counted = (self._count(method, design, batch, THOROUGH) for design in close)
-        return self._with_deeper_buffers(method, min(counted, key=lambda result: result.cost))
+        best = self._with_deeper_buffers(method, min(counted, key=lambda result: result.cost))
+        return self._with_less_room(method, best)
+
+    def _stocked(self, design: Design, batch: int) -> Design:
+        return with_store(self.cnn, design, batch, self.request.fpga)
+
+    def _with_less_room(self, method: str, best: _Result) -> _Result:
+        needs = {
+            name: settled(routed, shape, plan, best.design.words).weight_room
+            for name, (shape, routed) in self._convs(best.design, best.batch).items()
+            if (plan := best.layers[name].plan)
+        }
+        less = with_less_room(self.cnn, best.design, best.batch, needs)
+        found = best if less == best.design else self._count(method, less, best.batch, THOROUGH)
+        return found if found.cost <= _WORTH_DEPTH * best.cost else best
 
     def _with_deeper_buffers(self, method: str, best: _Result) -> _Result:
         """Tries deeper buffers, since the estimate builds only those for the plans it favours."""
@@ -108,9 +130,10 @@ class Search:
         deep = self._count(method, roomier(best.design, self.request.fpga), batch, THOROUGH)
         if deep.cost >= aim:
             return best
-        plans = {self.shape_of[name]: each.plan for name, each in deep.layers.items() if each.plan}
-        layouts = [layout_of(shape, deep.design, plan, batch) for shape, plan in plans.items()]
-        found = self._count(method, trimmed(deep.design, layouts), batch, THOROUGH)
+        plans = {(self.shape_of[name], x.plan) for name, x in deep.layers.items() if x.plan}
+        layouts = [layout_of(shape, deep.design, plan, batch) for shape, plan in plans]
+        least = self._stocked(trimmed(deep.design, layouts), batch)
+        found = self._count(method, least, batch, THOROUGH)
         return found if found.cost < aim else deep
 
     def _off_the_grid(self, method: str, batch: int) -> Design:
@@ -141,18 +164,25 @@ class Search:
         return best
 
     def _count(self, method: str, design: Design, batch: int, effort: Effort) -> _Result:
-        planner, convs = Planner(design, batch, self.request, self._memo), {}
-        for shape in self.shapes:
-            if not (best := planner.best(shape, method, effort)):
+        planner, plans = Planner(design, batch, self.request, self._memo), dict[str, Plan]()
+        for name, (shape, routed) in self._convs(design, batch).items():
+            if not ((best := planner.best(shape, routed, method, effort)) and best.plan):
                 reason = refusals.why_no_plan(shape, method, design, self.request)
                 raise DoesNotFitError(f"Layer '{self.names[shape]}' cannot run: {reason}.")
-            convs[shape] = best
-        others = self._vector_layers[batch]
-        layers = {
-            name: planner.vector(others[name]) if name in others else convs[self.shape_of[name]]
-            for name in (layer.name for layer in self.cnn.layers)
-        }
+            plans[name] = best.plan
+        # Layers that went to the FFT engine fuse nothing, which changes their neighbours' routes.
+        layers = dict.fromkeys((layer.name for layer in self.cnn.layers), Planned(0, NOTHING))
+        for name, routed in route(self.cnn, design, plans, batch).routes.items():
+            if name in plans:
+                layers[name] = planner.count(self.shape_of[name], routed, plans[name])
+            else:
+                layers[name] = planner.vector(self._vector_layers[batch][name], routed)
         return _Result(sum(each.cost for each in layers.values()) / batch, design, batch, layers)
+
+    def _convs(self, design: Design, batch: int) -> dict[str, tuple[ConvShape, Route]]:
+        """Returns each convolution's shape, and its route if all of them ran on the array."""
+        routes = route(self.cnn, design, {}, batch).routes
+        return {name: (shape, routes[name]) for name, shape in self.shape_of.items()}
 
     @cached_property
     def _vector_layers(self) -> dict[int, dict[str, VectorWork | None]]:

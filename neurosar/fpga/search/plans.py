@@ -8,8 +8,9 @@ import numpy as np
 from neurosar.fpga.design import PLANNED_DEPTHS, Design, Plan, Unit
 from neurosar.fpga.energy import price
 from neurosar.fpga.graph import ConvShape
-from neurosar.fpga.schedule.counting import SPANS, count_conv, count_vector
+from neurosar.fpga.schedule.counting import SPANS, count_conv, count_vector, rerouted, settled
 from neurosar.fpga.schedule.counts import Counts
+from neurosar.fpga.schedule.routes import IN_DRAM, Route
 from neurosar.fpga.schedule.vector_jobs import VectorWork
 from neurosar.fpga.search.array_work import array_cuts, array_work
 from neurosar.fpga.search.estimate import REAL, Estimates, Holding, Lanes, estimate
@@ -49,8 +50,8 @@ class Planned(NamedTuple):
 
 
 class _UnitMemo(NamedTuple):
-    ranked: dict[tuple[ConvShape, str], list[Ranked]]
-    counted: dict[tuple[ConvShape, Plan] | VectorWork | None, Planned]
+    ranked: dict[tuple[ConvShape, Route, str], list[Ranked]]
+    counted: dict[tuple[ConvShape, Route, Plan] | tuple[VectorWork | None, Route], Planned]
 
 
 class Memo:
@@ -71,13 +72,13 @@ def cuts_of(shape: ConvShape, method: str, request: Request) -> list[Plan]:
 
 
 def estimates_of(
-    shape: ConvShape, method: str, lanes: Lanes, holding: Holding, batch: int, request: Request
+    shape: ConvShape, method: str, lanes: Lanes, holding: Holding, batch: int, request: Request, route: Route = IN_DRAM
 ) -> Estimates | None:
     if not (cuts := cuts_of(shape, method, request)):
         return None
-    work = fft_work if method in FFT_METHODS else array_work
     lanes = Lanes(*np.array(lanes, REAL))
-    return estimate(work(shape, cuts, lanes, holding, batch, request), holding, request)
+    work = fft_work if method in FFT_METHODS else array_work
+    return estimate(work(shape, cuts, lanes, holding, batch, request, route), holding, request)
 
 
 def counted_cost(counts: Counts, request: Request) -> float:
@@ -94,63 +95,69 @@ class Planner:
         self._of_array = memo.of(design.array, batch)
         self._of_engine = memo.of(design.fft, batch)
 
-    def vector(self, work: VectorWork | None) -> Planned:
+    def vector(self, work: VectorWork | None, route: Route) -> Planned:
         counted = self._of_array.counted
-        if work not in counted:
-            counts = count_vector(work, self.design, self.request.dram)
-            counted[work] = Planned(counted_cost(counts, self.request), counts)
-        return counted[work]
+        if (work, route) not in counted:
+            counts = count_vector(work, self.design, self.request.dram, route)
+            counted[work, route] = Planned(counted_cost(counts, self.request), counts)
+        return counted[work, route]
 
-    def best(self, shape: ConvShape, method: str, effort: Effort) -> Planned | None:
+    def best(self, shape: ConvShape, route: Route, method: str, effort: Effort) -> Planned | None:
         """Counts the plans that rank first for each method, and returns the cheapest, if any fits.
 
         For `auto` it counts what each single method would, unless that is far behind.
         """
         best = None
-        for ranking in self._rankings(shape, method):
+        for ranking in self._rankings(shape, route, method):
             jobs = 0.0
             for place, (estimated, its_jobs, plan) in enumerate(ranking[: effort.plans]):
                 jobs += its_jobs
                 if (best and estimated > MARGIN * best.cost) or (place and jobs > effort.jobs):
                     break
-                counted = self.count(shape, plan)
+                counted = self.count(shape, route, plan)
                 if not best or counted.cost < best.cost:
                     best = counted
         return best
 
-    def jobs(self, shape: ConvShape, method: str) -> float:
+    def jobs(self, shape: ConvShape, route: Route, method: str) -> float:
         """Estimates how long counting the best plan takes, in jobs."""
-        rankings = self._rankings(shape, method)
+        rankings = self._rankings(shape, route, method)
         return _SETTING_UP + (rankings[0][0].jobs if rankings else 0)
 
-    def _rankings(self, shape: ConvShape, method: str) -> list[list[Ranked]]:
+    def _rankings(self, shape: ConvShape, route: Route, method: str) -> list[list[Ranked]]:
         """Ranks the plans of each method that can run, with the most promising method first."""
-        rankings = (self.ranked(shape, each) for each in self.request.methods_for(shape, method))
+        rankings = (self.ranked(shape, route, each) for each in self.request.methods_for(shape, method))
         return sorted(filter(None, rankings), key=lambda ranking: ranking[0].estimate)
 
-    def ranked(self, shape: ConvShape, method: str) -> list[Ranked]:
-        ranked = self._memo(method).ranked
-        if (shape, method) not in ranked:
-            ranked[shape, method] = self._rank(shape, method)
-        return ranked[shape, method]
+    def ranked(self, shape: ConvShape, route: Route, method: str) -> list[Ranked]:
+        if method in FFT_METHODS and self.request.objective == "latency":
+            route = IN_DRAM  # No route changes the engine's cycles.
+        ranked, key = self._memo(method).ranked, (shape, route, method)
+        if key not in ranked:
+            ranked[key] = self._rank(*key)
+        return ranked[key]
 
-    def count(self, shape: ConvShape, plan: Plan) -> Planned:
-        counted = self._memo(plan.method).counted
-        if (shape, plan) not in counted:
-            counts = count_conv(shape, self.design, plan, self.batch, self.request.dram, SPANS)
-            counted[shape, plan] = Planned(counted_cost(counts, self.request), counts, plan)
-        return counted[shape, plan]
+    def count(self, shape: ConvShape, route: Route, plan: Plan) -> Planned:
+        counted, request = self._memo(plan.method).counted, self.request
+        route = settled(route, shape, plan, self.design.words)
+        if (shape, route, plan) not in counted:
+            if plan.uses_fft and route != IN_DRAM:
+                counts = rerouted(self.count(shape, IN_DRAM, plan).counts, route)
+            else:
+                counts = count_conv(shape, self.design, plan, self.batch, request.dram, SPANS, route)
+            counted[shape, route, plan] = Planned(counted_cost(counts, request), counts, plan)
+        return counted[shape, route, plan]
 
     def _memo(self, method: str) -> _UnitMemo:
         return self._of_engine if method in FFT_METHODS else self._of_array
 
-    def _rank(self, shape: ConvShape, method: str) -> list[Ranked]:
+    def _rank(self, shape: ConvShape, route: Route, method: str) -> list[Ranked]:
         unit = self.design.fft if method in FFT_METHODS else self.design.array
         if unit is None:
             return []
         lanes = Lanes(*(np.array([getattr(unit, name, 1)]) for name in Lanes._fields))
         holding = Holding(_LADDER, _LADDER, [unit.input_depth], [unit.accumulator_depth])
-        found = estimates_of(shape, method, lanes, holding, self.batch, self.request)
+        found = estimates_of(shape, method, lanes, holding, self.batch, self.request, route)
         if found is None:
             return []
         usable = np.isfinite(found.cost)
