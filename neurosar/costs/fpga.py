@@ -40,7 +40,8 @@ def require_same_counts(run: FpgaRun, fpga: Fpga) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Cost:
-    """A schedule at an operating point. One batch is computed while others cross the port."""
+    """A schedule at an operating point. While one batch is computed, others cross the port and
+    are served by the host."""
 
     schedule: Schedule
     fpga: Fpga
@@ -48,6 +49,8 @@ class Cost:
     transfers: Transfers | None
     latency: float
     """The seconds from the first input of a batch to its last output."""
+    host_time: float
+    """The seconds of that in which the host calls the accelerator."""
 
     @classmethod
     def of(
@@ -65,11 +68,21 @@ class Cost:
             bits = np.reshape(words, (2, 1, 1)) * schedule.design.words.activation
             transfers = Transfers(fpga.port, {"words": bits})
             inward, outward = transfers.seconds.ravel().tolist()
-        busy = max(computing, batch * inward, batch * outward)
+        # After each operator that the host computes, it calls the accelerator again.
+        calls = 1 + sum(layer.kind == "host" for layer in [*run.layers.values()][1:-1])
+        calling = calls * fpga.host.call.si if fpga.host else 0.0
+        busy = max(computing, calling, batch * inward, batch * outward)
         # The first image of a batch waits for the last.
         filling = (batch - 1) * max(point.interval(1), inward) + inward
         pace = Pace(point, np.array([[busy]]), "frame", batch)
-        return cls(schedule, fpga, pace, transfers, filling + computing + batch * outward)
+        return cls(
+            schedule,
+            fpga,
+            pace,
+            transfers,
+            filling + calling + computing + batch * outward,
+            calling,
+        )
 
     @property
     def energy(self) -> float:

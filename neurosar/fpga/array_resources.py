@@ -3,16 +3,12 @@
 import numpy as np
 
 from neurosar.fpga.axes import ceil_div
-from neurosar.fpga.design import MULTIPLIER_BITS, PAIRED_BITS, Array, Store, Words
+from neurosar.fpga.design import MULTIPLIER_BITS, PAIRED_BITS, Array, Store, Words, factor_bits
 from neurosar.fpga.fft_resources import CONTROL_BITS, SCALING, Memory, product_dsps
 from neurosar.fpga.schedule.array_layout import WINOGRAD_ADDITIONS
 
 VECTOR_ADDERS = 4
 """Each output lane has so many adders, to pool and add maps and to steer their operands."""
-
-
-def _input_bits(array: Array, words: Words) -> int:
-    return words.spectrum if array.winograd else words.activation
 
 
 def paired_sums(multiplier_bits: tuple[int, int]) -> int:
@@ -27,7 +23,7 @@ def paired_sums(multiplier_bits: tuple[int, int]) -> int:
 
 def array_dsps(array: Array, words: Words, multiplier_bits: tuple[int, int]) -> int:
     """Counts the multipliers of the grid, of the requantisers and of the window lanes."""
-    each = product_dsps(multiplier_bits, _input_bits(array, words), words.weight)
+    each = product_dsps(multiplier_bits, *factor_bits(words, array.winograd))
     if array.paired and not paired_sums(multiplier_bits):
         each = max(each, 2)
     narrow, wide = sorted(multiplier_bits)
@@ -39,14 +35,17 @@ def array_dsps(array: Array, words: Words, multiplier_bits: tuple[int, int]) -> 
 def array_memories(array: Array, words: Words) -> list[Memory]:
     inputs, outputs = array.in_lanes, array.out_lanes
     port, beats = array.weight_rows * outputs * words.weight, inputs // array.weight_rows
+    input_bits, kernel_bits = factor_bits(words, array.winograd)
     tile_lanes = np.maximum(inputs, outputs) if array.winograd else outputs
     rows, pixel = array.pixel_lanes * (1 + array.paired), array.pixel_lanes * words.activation
     tiles, sums = (ceil_div(each, rows) for each in (array.input_depth, array.accumulator_depth))
     waiting = ceil_div(2 * array.tile_depth, array.pixel_lanes)
     memories = [
         # Lanes may read different taps, so each has its own address.
-        Memory("inputs", inputs, rows * _input_bits(array, words), 2 * tiles),
-        Memory("weights", 1, port, 2 * array.weight_depth * beats),
+        Memory("inputs", inputs, rows * input_bits, 2 * tiles),
+        Memory(
+            "weights", 1, array.weight_rows * outputs * kernel_bits, 2 * array.weight_depth * beats
+        ),
         # One half is read and written while the other is read, so each is a memory.
         Memory("sums", 2, rows * outputs * words.accumulator, sums),
         Memory("tiles", 1, tile_lanes * pixel, waiting),
@@ -78,7 +77,8 @@ def array_logic_bits(array: Array, words: Words, multiplier_bits: tuple[int, int
     inputs, outputs = array.in_lanes * array.pixel_lanes, array.out_lanes * array.pixel_lanes
     of_an_output = (SCALING + VECTOR_ADDERS) * words.accumulator
     # An input lane picks its tap, and passes it on or not.
-    bits = CONTROL_BITS // 2 + outputs * of_an_output + inputs * 2 * _input_bits(array, words)
+    input_bits, _ = factor_bits(words, array.winograd)
+    bits = CONTROL_BITS // 2 + outputs * of_an_output + inputs * 2 * input_bits
     if array.paired and (chain := paired_sums(multiplier_bits)):
         # Each short chain hands both of its sums to adders in the fabric.
         bits = bits + outputs * ceil_div(array.in_lanes, chain) * 2 * (2 * PAIRED_BITS + 4)
@@ -90,4 +90,4 @@ def array_logic_bits(array: Array, words: Words, multiplier_bits: tuple[int, int
         for additions in WINOGRAD_ADDITIONS[array.winograd]
     )
     transforms = inputs * of_input + array.weight_rows * outputs * of_kernel
-    return bits + transforms * words.spectrum + outputs * of_output * words.accumulator
+    return bits + transforms * input_bits + outputs * of_output * words.accumulator

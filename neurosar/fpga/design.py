@@ -13,7 +13,8 @@ from pydantic import Field, model_validator
 
 from neurosar.errors import DoesNotFitError
 from neurosar.fpga.axes import ceil_div
-from neurosar.targets.figures import Section
+from neurosar.targets.figures import Section, Time
+from neurosar.targets.rates import Bandwidth, Clock
 
 Lanes = Annotated[int, Field(ge=1, le=1024)]
 Depth = Annotated[int, Field(ge=1, le=1 << 26)]
@@ -192,6 +193,11 @@ class Array(Unit):
         return self.pixel_lanes * (1 + (self.paired and can_pair(words)))
 
 
+def factor_bits(words: Words, winograd: int) -> tuple[int, int]:
+    """Returns the widths of the inputs and the weights that the array multiplies."""
+    return words.winograd(winograd) if winograd else (words.activation, words.weight)
+
+
 def can_pair(words: Words) -> bool:
     return max(words.activation, words.weight) <= PAIRED_BITS
 
@@ -225,9 +231,10 @@ class Design(Section):
         fft: The FFT engine, or None for a design that runs no FFT method.
         words: The widths of the fixed-point words.
         store: The memory for whole maps and weights. Without it, all lie in DRAM.
-        clock_mhz: The clock at which the design runs, if it is not the hardware file's.
-        port_bits: The bits that its ports to the DRAM move in a cycle, if they are the limit.
-        host_ms: The host's time for a call of its runtime, if it is not the hardware file's.
+        clock: The clock at which the design runs, if it is not the hardware file's. Like the next
+            two, it is a figure with a value, a unit and a source, as in that file.
+        bandwidth: What its ports to the DRAM can move, if they may be the limit.
+        host_call: The host's time for a call of its runtime, if it is not the hardware file's.
 
     Example:
         ```python
@@ -242,9 +249,9 @@ class Design(Section):
     fft: FftEngine | None = None
     words: Words = Words()
     store: Store = Store()
-    clock_mhz: Annotated[float, Field(ge=1, le=1e4)] | None = None
-    port_bits: Annotated[int, Field(ge=1, lt=1 << 20)] | None = None
-    host_ms: Annotated[float, Field(ge=0, le=1e6)] | None = None
+    clock: Clock | None = None
+    bandwidth: Bandwidth | None = None
+    host_call: Time | None = None
 
     def at(self, bits: int | None) -> "Design":
         """Returns the design as a layer of another width uses it, which is on the array alone.

@@ -10,9 +10,11 @@ from pydantic import Field, field_validator
 from neurosar.fpga.design import Design
 from neurosar.fpga.run import FpgaRun, load_fpga_run
 from neurosar.support.files import write_text
+from neurosar.support.installation import HARDWARE
 from neurosar.targets.reading import read_yaml, validated
 
 MAX_FILE_BYTES = 1 << 16
+BUILT_IN = {path.stem: path for path in sorted((HARDWARE / "designs").glob("*.yaml"))}
 
 
 class _Stored(Design):
@@ -36,7 +38,7 @@ def load_design(given: Design | Mapping[str, object] | FpgaRun | str | Path) -> 
         return given.design
     if not isinstance(given, str | Path):
         return validated(given, Design, "This is not a valid design")
-    path = Path(given)
+    path = BUILT_IN.get(str(given).lower(), Path(given))
     if path.suffix.lower() in (".h5", ".hdf5"):
         return load_fpga_run(path).design
     stored = read_yaml(path, _Stored, "design file", MAX_FILE_BYTES)

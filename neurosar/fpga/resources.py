@@ -8,7 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from neurosar.errors import DoesNotFitError
-from neurosar.fpga.array_resources import array_dsps, array_logic_bits, array_memories, store_memories
+from neurosar.fpga.array_resources import (
+    array_dsps,
+    array_logic_bits,
+    array_memories,
+    store_memories,
+)
 from neurosar.fpga.axes import ceil_div
 from neurosar.fpga.design import Array, Design, Dram, FftEngine, Words
 from neurosar.fpga.fft_resources import Memory, fft_dsps, fft_logic_bits, fft_memories
@@ -52,15 +57,13 @@ def as_built(fpga: Fpga, design: Design | None) -> Fpga:
     """Returns the FPGA with the clock, the ports and the host's time that a design brings."""
     if design is None:
         return fpga
-    content, why = fpga.model_dump(), "set by the design"
-    if design.clock_mhz:
-        content["logic"]["clock"] = {"value": design.clock_mhz, "unit": "MHz", "assumption": why}
-    if design.port_bits:
-        rate = design.port_bits * (design.clock_mhz or fpga.clock_hz / 1e6) / 1e3
-        if rate * 1e9 < fpga.dram.bandwidth.si:
-            content["dram"]["bandwidth"] = {"value": rate, "unit": "Gb/s", "assumption": why}
-    if design.host_ms is not None:
-        content["host"] = {"call": {"value": design.host_ms, "unit": "ms", "assumption": why}}
+    content = fpga.model_dump()
+    if design.clock:
+        content["logic"]["clock"] = design.clock
+    if design.bandwidth and design.bandwidth.si < fpga.dram.bandwidth.si:
+        content["dram"]["bandwidth"] = design.bandwidth
+    if design.host_call:
+        content["host"] = {"call": design.host_call}
     return validated(content, Fpga, f"The design does not suit {fpga.name}")
 
 

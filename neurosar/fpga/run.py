@@ -22,8 +22,8 @@ from neurosar.support import container
 from neurosar.targets.fpga import Fpga
 
 KIND = "FPGA run"
-VERSION = 2
-"""The version of the file format. Version 1 has no typed findings."""
+VERSION = 3
+"""The version of the file format. Version 1 has no typed findings, and 2 no store or host."""
 
 _TOO_COARSE = 0.1
 """The share of changed predictions, or the relative error, above which a finding warns."""

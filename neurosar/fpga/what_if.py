@@ -19,7 +19,7 @@ def what_ifs(fpga: Fpga) -> dict[str, tuple[Fpga, Fpga]]:
     figures = {
         name: entry
         for name, entry in fpga.entries()
-        if name.startswith(("energy.", "dram.", "port.")) or name in _MORE_IS_BETTER
+        if name.startswith(("energy.", "dram.", "port.", "host.")) or name in _MORE_IS_BETTER
     }
     groups = {name: {name: 1} for name in figures}
     groups[ASSUMPTIONS] = {

@@ -5,7 +5,17 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
-from neurosar.targets.figures import ANY_CASE, Device, Energy, Factors, Figure, Power, Section, Sourced, Time
+from neurosar.targets.figures import (
+    ANY_CASE,
+    Device,
+    Energy,
+    Factors,
+    Figure,
+    Power,
+    Section,
+    Sourced,
+    Time,
+)
 from neurosar.targets.files import HardwareFiles
 from neurosar.targets.rates import Bandwidth, Clock, Port
 from neurosar.targets.schema import Bits, Small

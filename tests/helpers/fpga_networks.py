@@ -36,8 +36,8 @@ class Builder:
         return graph.Cnn(name, self.input_shape, tuple(self.layers))
 
 
-def resnet18(side=128, classes=6):
-    net = Builder((1, side, side)).conv("conv1", 64, 7, 2).pool("maxpool", 3, 2, 1)
+def resnet18(side=128, classes=6, colours=1):
+    net = Builder((colours, side, side)).conv("conv1", 64, 7, 2).pool("maxpool", 3, 2, 1)
     for stage, channels in enumerate((64, 128, 256, 512), 1):
         for block in range(2):
             name, skip = f"layer{stage}.{block}", net.last

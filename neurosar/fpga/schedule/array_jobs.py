@@ -8,7 +8,7 @@ channels and taps alike. A fused sum and pool take the outputs on their way out.
 import numpy as np
 
 from neurosar.fpga.axes import ceil_div
-from neurosar.fpga.design import CHANNEL_BITS, ON_CHIP, Dram, Words
+from neurosar.fpga.design import CHANNEL_BITS, ON_CHIP, Dram, Words, factor_bits
 from neurosar.fpga.schedule.array_layout import WINOGRAD_ADDITIONS, ArrayLayout, is_depthwise
 from neurosar.fpga.schedule.counts import DRAM, STORE, Access
 from neurosar.fpga.schedule.nest import parts
@@ -24,14 +24,16 @@ _ORDERING_WORDS = Words()
 class _Jobs:
     """Lists the jobs of each stage of one layer."""
 
-    def __init__(self, layout: ArrayLayout, words: Words, dram: Dram, route: Route) -> None:
+    def __init__(
+        self, layout: ArrayLayout, words: Words, dram: Dram, route: Route, kept: float
+    ) -> None:
         self.layout, self.words, self.dram, self.nest = layout, words, dram, layout.nest
-        self.route = route
+        self.route, self.kept = route, kept
         self.tiling, channels = layout.tiling, self.nest.channels
         self.groups_of_pass = parts(channels.groups, channels.packed)[self.nest.passes.repeat]
         self.inputs_of_group = parts(channels.inputs, channels.in_lanes)
         self.outputs_of_group = parts(channels.outputs, channels.out_lanes)
-        self.input_bits = words.spectrum if layout.winograd else words.activation
+        self.input_bits, self.kernel_bits = factor_bits(words, layout.winograd)
         self.on_chip = bool(layout.winograd) and layout.plan.spectra == "on-chip"
         self.fetched_words = layout.shape.taps if self.on_chip else self.tiling.kernel_words
 
@@ -61,10 +63,18 @@ class _Jobs:
     def loading_inputs(self, amounts: np.ndarray, words: Words) -> np.ndarray:
         return self.moving(amounts, self.layout.array.in_lanes, words.activation, self.route.inputs)
 
+    def in_store(self, words: np.ndarray) -> np.ndarray:
+        return np.multiply(words, self.kept).astype(np.int64)
+
+    def fetched_bits(self, words: Words) -> int:
+        return words.weight if self.on_chip else factor_bits(words, self.layout.winograd)[1]
+
     def loading_weights(self, amounts: np.ndarray, biases: np.ndarray, words: Words) -> np.ndarray:
         port = self.layout.array.weight_rows * self.layout.array.out_lanes * words.weight
-        memory = ON_CHIP if self.route.weight_room else self.dram
-        return memory.cycles_of_bits(amounts * words.weight + biases * CHANNEL_BITS, port)
+        bits = self.fetched_bits(words)
+        total = amounts * bits + biases * CHANNEL_BITS
+        inside = self.in_store(amounts) * bits + self.in_store(biases) * CHANNEL_BITS
+        return np.maximum(self.dram.cycles_of_bits(total - inside, port), ceil_div(total, port))
 
     def has_shorter_inputs(self) -> bool:
         """Says whether the first step's inputs load sooner than the first job's weights."""
@@ -106,16 +116,20 @@ class _Jobs:
 
     def weights(self) -> list[PipelineStage]:
         """Makes the stages that fetch and transform weights. Biases come with a pass's first."""
-        layout, bits, step = self.layout, self.words.weight, self.nest.products.step
+        layout, bits, step = self.layout, self.fetched_bits(self.words), self.nest.products.step
         on_chip, kernels, jobs = self.on_chip, self.summed * self.made, np.arange(len(step))
         amounts = kernels * self.fetched_words
         biases = self.made * (step % len(self.inputs_of_group) == 0)
-        source = memory_of(self.route.weight_room)
-        fetched = Access(source, "read", "weights", int(amounts.sum()), bits)
-        of_biases = Access(source, "read", "weights", int(biases.sum()), CHANNEL_BITS)
+        fetched = Access(DRAM, "read", "weights", int(amounts.sum()), bits)
+        of_biases = Access(DRAM, "read", "weights", int(biases.sum()), CHANNEL_BITS)
         loading = self.loading_weights(amounts, biases, self.words)
         buffer = "kernels" if on_chip else "weights"
-        load = load_stage("load weights", loading, buffer, jobs, fetched, of_biases)
+        accesses = [
+            *fetched.split(int(self.in_store(amounts).sum())),
+            *of_biases.split(int(self.in_store(biases).sum())),
+            fetched._replace(memory=buffer, direction="write"),
+        ]
+        load = PipelineStage("load weights", loading, writes={buffer: jobs}, accesses=accesses)
         if not on_chip:
             return [load]
         count = int(kernels.sum())
@@ -130,7 +144,13 @@ class _Jobs:
             additions=count * WINOGRAD_ADDITIONS[layout.winograd][1],
             accesses=[
                 fetched._replace(memory="kernels"),
-                Access("weights", "write", "weights", count * self.tiling.kernel_words, bits),
+                Access(
+                    "weights",
+                    "write",
+                    "weights",
+                    count * self.tiling.kernel_words,
+                    self.kernel_bits,
+                ),
             ],
         )
         return [load, transform]
@@ -164,7 +184,7 @@ class _Jobs:
             LATENCY,
             multiplies=int((products * self.made).sum()),
             accesses=[
-                Access("weights", "read", "weights", weights, self.words.weight),
+                Access("weights", "read", "weights", weights, self.kernel_bits),
                 Access("inputs", "read", "activations", int(read.sum()), self.input_bits),
                 Access("sums", "read", "partial sums", sums - first_sums, self.words.accumulator),
                 Access("sums", "write", "partial sums", sums, self.words.accumulator),
@@ -173,7 +193,12 @@ class _Jobs:
 
     def outputs(self) -> list[PipelineStage]:
         """Makes the stages that requantise, add, pool and store. The slowest sets their pace."""
-        layout, array, outputs, route = self.layout, self.layout.array, self.nest.outputs, self.route
+        layout, array, outputs, route = (
+            self.layout,
+            self.layout.array,
+            self.nest.outputs,
+            self.route,
+        )
         lanes = self.outputs_of_group[outputs.output_group] * self.groups_of_pass[outputs.pass_]
         points, jobs = self.per_block(self.tiling.points, outputs.block), np.arange(len(lanes))
         pixels, bits = self.per_block(self.tiling.outputs, outputs.block), self.words.activation
@@ -219,14 +244,15 @@ def memory_of(in_store: float) -> str:
 
 
 def array_stages(
-    layout: ArrayLayout, words: Words, dram: Dram, route: Route = IN_DRAM
+    layout: ArrayLayout, words: Words, dram: Dram, route: Route = IN_DRAM, kept: float = 0
 ) -> list[PipelineStage]:
     """Lists the stages of a layer on the array, in the order of their claim to the DRAM.
 
     Of a step's inputs and one job's weights, the shorter transfer goes first. The longer would keep
-    the DRAM until all its buffers were full, while the multipliers wait.
+    the DRAM until all its buffers were full, while the multipliers wait. The share `kept` of each
+    job's weights comes from the store.
     """
-    jobs = _Jobs(layout, words, dram, route)
+    jobs = _Jobs(layout, words, dram, route, kept)
     weights, inputs = jobs.weights(), jobs.inputs()
     loading = inputs + weights if jobs.has_shorter_inputs() else weights + inputs
     return [*loading, jobs.multiply(), *jobs.outputs()]

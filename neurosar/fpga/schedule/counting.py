@@ -11,7 +11,7 @@ from neurosar.fpga.methods import WINOGRAD_TILES
 from neurosar.fpga.schedule import periodic, pipeline
 from neurosar.fpga.schedule.array_jobs import array_stages
 from neurosar.fpga.schedule.array_layout import ArrayLayout
-from neurosar.fpga.schedule.counts import DRAM, STORE, Access, Counts
+from neurosar.fpga.schedule.counts import DRAM, Access, Counts
 from neurosar.fpga.schedule.fft_jobs import fft_stages
 from neurosar.fpga.schedule.fft_layout import FftLayout
 from neurosar.fpga.schedule.nest import naming_layer
@@ -46,10 +46,9 @@ def weight_bits(shape: ConvShape, plan: Plan, words: Words) -> int:
     return shape.weights // shape.taps * each * bits + shape.outputs * CHANNEL_BITS
 
 
-def settled(route: Route, shape: ConvShape, plan: Plan, words: Words) -> Route:
-    """Returns the route with just the room that a plan's weights take, or none if they need more."""
-    needed = weight_bits(shape, plan, words)
-    return route._replace(weight_room=needed * (needed <= route.weight_room))
+def kept_share(route: Route, shape: ConvShape, plan: Plan, words: Words) -> float:
+    """Returns the share of a plan's weights that lie in the store."""
+    return min(route.weight_room / weight_bits(shape, plan, words), 1.0)
 
 
 def count_conv(
@@ -67,25 +66,31 @@ def count_conv(
         layout = whole if part == shape else layout_of(part, design, plan, batch)
         if isinstance(layout, FftLayout):
             return fft_stages(layout, design.words, dram)
-        return array_stages(layout, design.words, dram, route)
+        return array_stages(layout, design.words, dram, route, kept)
 
-    whole, route = layout_of(shape, design, plan, batch), settled(route, shape, plan, design.words)
+    whole, kept = (
+        layout_of(shape, design, plan, batch),
+        kept_share(route, shape, plan, design.words),
+    )
     counts = periodic.count(shape, whole.nest, stages_of, spans)
-    return rerouted(counts, route) if plan.uses_fft else counts
+    return rerouted(counts, route, kept) if plan.uses_fft else counts
 
 
-def rerouted(counts: Counts, route: Route) -> Counts:
+def rerouted(counts: Counts, route: Route, kept: float) -> Counts:
     """Moves an FFT layer's transfers to the store, where its data lie there.
 
     The engine's circuit has one port, so they keep the times that they have with the DRAM.
     """
 
-    def moved(access: Access) -> Access:
+    def moved(access: Access) -> list[Access]:
         of_maps = route.inputs if access.direction == "read" else route.outputs
-        in_store = route.weight_room if access.data == "weights" else of_maps
-        return access._replace(memory=STORE) if in_store and access.memory == DRAM else access
+        share = kept if access.data == "weights" else of_maps
+        return access.split(int(share * access.words)) if access.memory == DRAM else [access]
 
-    stages = (replace(each, accesses=tuple(map(moved, each.accesses))) for each in counts.stages)
+    stages = (
+        replace(stage, accesses=tuple(x for each in stage.accesses for x in moved(each)))
+        for stage in counts.stages
+    )
     return Counts(counts.cycles, tuple(stages))
 
 

@@ -26,6 +26,11 @@ class Access(NamedTuple):
     def level(self) -> Level:
         return "dram" if self.memory == DRAM else "ram"
 
+    def split(self, in_store: int) -> list["Access"]:
+        """Divides the words between the DRAM and the store, and leaves out one that gets none."""
+        words = {DRAM: self.words - in_store, STORE: in_store}
+        return [self._replace(memory=name, words=each) for name, each in words.items() if each]
+
 
 @dataclass(frozen=True)
 class StageCounts:

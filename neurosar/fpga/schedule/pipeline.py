@@ -43,11 +43,11 @@ class PipelineStage:
 
 
 def load_stage(
-    name: str, busy: np.ndarray, buffer: str, fills: np.ndarray, fetched: Access, *others: Access
+    name: str, busy: np.ndarray, buffer: str, fills: np.ndarray, fetched: Access
 ) -> PipelineStage:
-    """Makes a stage that copies `fetched` from its memory into a buffer. `others` bypass it."""
+    """Makes a stage that copies `fetched` from its memory into a buffer."""
     written = fetched._replace(memory=buffer, direction="write")
-    return PipelineStage(name, busy, writes={buffer: fills}, accesses=[fetched, *others, written])
+    return PipelineStage(name, busy, writes={buffer: fills}, accesses=[fetched, written])
 
 
 def store_stage(busy: np.ndarray, stored: Access) -> PipelineStage:

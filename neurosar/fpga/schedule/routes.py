@@ -15,6 +15,8 @@ from neurosar.fpga.widths import layer_designs, map_widths
 
 GROWTHS = (1, 2, 4, 8, 16, 32, 64)
 """Kernels get so many times their own size in a store with room to spare, for their transforms."""
+_SMALL = 1 / 256
+"""A layer with at most this share of all weights is small."""
 
 
 class Windows(NamedTuple):
@@ -39,7 +41,7 @@ class Route(NamedTuple):
     outputs: bool = False
     """Whether its outputs go to the store, after all that is fused."""
     weight_room: int = 0
-    """The bits that its weights may take of the store. If they need more, they lie in DRAM."""
+    """The bits that its weights may take of the store. The rest of them lie in DRAM."""
     adds: bool = False
     addend: bool = False
     """Whether the map that a fused sum adds is in the store."""
@@ -161,11 +163,12 @@ def _kept_maps(
 def _weight_rooms(
     cnn: Cnn, designs: Mapping[str, Design], store: Store
 ) -> tuple[dict[str, int], int]:
-    """Shares the store out to whole layers, and counts the bits of all weights.
+    """Shares the store out among the layers, and counts the bits of all weights.
 
-    Layers with few pixels come first, since they are the ones that wait for their weights.
+    The smallest layers come first, which cost little and fetch their weights most often. Then come
+    those with few pixels, which wait for their weights.
     """
-    fixed, kernels, order = {}, {}, {}
+    fixed, kernels = {}, {}
     for layer in cnn.layers:
         operation, name, bits = layer.operation, layer.name, designs[layer.name].words.weight
         if isinstance(operation, graph.Conv):
@@ -174,13 +177,16 @@ def _weight_rooms(
             kernels[name] = size * grows
         elif isinstance(operation, graph.Affine | graph.LayerNorm):
             fixed[name], kernels[name] = 2 * layer.shape[0] * bits, 0
-        if name in fixed:
-            order[name] = math.prod(layer.shape[1:]), -fixed[name] - kernels[name]
     left, rooms, total = 8 * store.weights, {}, sum(fixed.values()) + sum(kernels.values())
     for growth in reversed(GROWTHS):
         if sum(fixed.values()) + growth * sum(kernels.values()) <= left:
             return {name: fixed[name] + growth * kernels[name] for name in fixed}, total
-    for name in sorted(order, key=order.__getitem__):
-        if (size := fixed[name] + kernels[name]) <= left:
-            rooms[name], left = size, left - size
+
+    def urgency(name: str) -> tuple[bool, int, int]:
+        size = fixed[name] + kernels[name]
+        return size > _SMALL * total, math.prod(cnn.shapes[name][1:]), -size
+
+    for name in sorted(fixed, key=urgency):
+        rooms[name] = min(fixed[name] + kernels[name], left)
+        left -= rooms[name]
     return rooms, total

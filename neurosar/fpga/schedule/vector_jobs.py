@@ -82,12 +82,9 @@ def vector_stages(
     def shares(total: int) -> np.ndarray:
         return total // count + (jobs < total % count)
 
-    inside = round(route.inputs * fetched)
-    reads = [
-        Access(DRAM, "read", "activations", fetched - inside, bits),
-        Access(STORE, "read", "activations", inside, bits),
-        Access(memory_of(route.weight_room), "read", "weights", constants, weight),
-    ]
+    reads = Access(DRAM, "read", "activations", fetched, bits).split(round(route.inputs * fetched))
+    factors = Access(DRAM, "read", "weights", constants, weight)
+    reads += factors.split(min(constants, route.weight_room // weight))
     loading = sum(
         timing.cycles_of_bits(
             sum(shares(x.words) * x.word_bits for x in reads if x.memory == memory), port
@@ -95,7 +92,6 @@ def vector_stages(
         for memory, timing in ((DRAM, dram), (STORE, ON_CHIP))
     )
     tiles = Access("tiles", "write", "activations", fetched, bits)
-    moved = [*(each for each in reads if each.words), tiles]
     stored = Access(memory_of(route.outputs), "write", "activations", made, bits)
     compute = PipelineStage(
         "vector",
@@ -111,5 +107,5 @@ def vector_stages(
         ],
     )
     storing = (ON_CHIP if route.outputs else dram).cycles_of_bits(shares(made) * bits, port)
-    load = PipelineStage("load inputs", loading, writes={"tiles": jobs}, accesses=moved)
+    load = PipelineStage("load inputs", loading, writes={"tiles": jobs}, accesses=[*reads, tiles])
     return [load, compute, store_stage(storing, stored)]

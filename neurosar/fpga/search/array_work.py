@@ -7,16 +7,17 @@ import numpy as np
 
 from neurosar.fpga.array_resources import paired_sums
 from neurosar.fpga.axes import ceil_div
-from neurosar.fpga.design import CHANNEL_BITS, Array, Plan, can_pair
+from neurosar.fpga.design import CHANNEL_BITS, Array, Plan, can_pair, factor_bits
 from neurosar.fpga.energy import Amounts
 from neurosar.fpga.graph import ConvShape
 from neurosar.fpga.methods import WINOGRAD_TILES
 from neurosar.fpga.schedule.array_jobs import LATENCY, WINOGRAD_ADDITIONS
 from neurosar.fpga.schedule.array_layout import is_depthwise, tiling_of
-from neurosar.fpga.schedule.counting import weight_bits
+from neurosar.fpga.schedule.counting import kept_share
 from neurosar.fpga.schedule.routes import Route
 from neurosar.fpga.schedule.vector_jobs import LONGEST_JOB, VectorWork
 from neurosar.fpga.search.estimate import (
+    REAL,
     Groups,
     Holding,
     Lanes,
@@ -53,7 +54,13 @@ def array_cuts(shape: ConvShape, method: str, request: Request) -> list[Plan]:
 
 
 def array_work(
-    shape: ConvShape, cuts: list[Plan], lanes: Lanes, holding: Holding, batch: int, request: Request, route: Route
+    shape: ConvShape,
+    cuts: list[Plan],
+    lanes: Lanes,
+    holding: Holding,
+    batch: int,
+    request: Request,
+    route: Route,
 ) -> Work:
     """Describes the mean jobs of each cut, with each number of blocks held, on each array."""
     words, array, winograd = request.words, traits(request), WINOGRAD_TILES.get(cuts[0].method, 0)
@@ -65,7 +72,7 @@ def array_work(
         count, most = batch * len(tiling.outputs), int(tiling.points.max())
         means = tiling.inputs.mean(), tiling.points.mean(), tiling.outputs.mean()
         sizes = tiling.held, most, tiling.tile_depth, tiling.beats(abreast).mean()
-        forms = cut.spectra == "on-chip", weight_bits(shape, cut, words) <= route.weight_room
+        forms = cut.spectra == "on-chip", kept_share(route, shape, cut, words)
         for held in holding.block_counts(count, tiling.held, most):
             plans.append(Plan(cut.method, tile=cut.tile, blocks=held, spectra=cut.spectra))
             figures.append((held, count, *forms, *means, *sizes))
@@ -81,9 +88,9 @@ def array_work(
     summed, side_by_side = inputs / groups.inputs, shape.groups / groups.repeats
     fed, made = summed * side_by_side, outputs / groups.outputs * side_by_side
 
-    streamed, input_bits = blocks / block_sets * points, words.activation
+    streamed, (input_bits, kernel_bits) = blocks / block_sets * points, factor_bits(words, winograd)
     if winograd:
-        rounds, streamed, input_bits = kernel, streamed / kernel, words.spectrum
+        rounds, streamed = kernel, streamed / kernel
     else:
         full, rest = np.divmod(inputs, taken)
         rounds = (
@@ -104,9 +111,9 @@ def array_work(
     input_ = moved(request, loaded, in_lanes * pixel, route.inputs).plus(transformed, amounts)
 
     kernels = summed * made
-    fetched = kernels * np.where(on_chip, shape.taps, kernel) * words.weight
+    fetched = kernels * np.where(on_chip, REAL(shape.taps * words.weight), kernel * kernel_bits)
     with_biases = fetched + made * CHANNEL_BITS / groups.inputs
-    buffered = 2 * (on_chip * fetched + kernels * kernel * words.weight) + read * input_bits
+    buffered = 2 * (on_chip * fetched + kernels * kernel * kernel_bits) + read * input_bits
     buffered = buffered + streamed * (2 * rounds * made * words.accumulator)
     amounts = Amounts(0, buffered, products * made, on_chip * kernels * of_kernel)
     weights = moved(request, with_biases, rows * out_lanes * words.weight, resident)
@@ -139,7 +146,10 @@ def array_work(
 
 
 def vector_cost(
-    layers: Sequence[tuple[VectorWork, Route]], out_lanes: np.ndarray, tile_depth: np.ndarray, request: Request
+    layers: Sequence[tuple[VectorWork, Route]],
+    out_lanes: np.ndarray,
+    tile_depth: np.ndarray,
+    request: Request,
 ) -> np.ndarray:
     """Estimates the cost of all layers without a kernel. `tile_depth` is [depth, 1]."""
     bits, port = request.words.activation, out_lanes * request.words.activation

@@ -8,13 +8,13 @@ import numpy as np
 
 from neurosar.fpga.design import Array, Design, FftEngine
 from neurosar.fpga.graph import ConvShape
-from neurosar.fpga.schedule.vector_jobs import VectorWork
 from neurosar.fpga.schedule.routes import Route
-from neurosar.fpga.search.stores import Expected
+from neurosar.fpga.schedule.vector_jobs import VectorWork
 from neurosar.fpga.search.array_work import vector_cost
 from neurosar.fpga.search.grid import Built, Grid, array_grid, engine_grid, least_so_far
 from neurosar.fpga.search.plans import cuts_of, estimates_of
 from neurosar.fpga.search.request import FFT_METHODS, FFT_SIZES, Request
+from neurosar.fpga.search.stores import Expected
 
 FINALISTS = 6
 

@@ -153,11 +153,12 @@ def packed_transfer(dram: Dram, bits: Numbers, port_bits: Numbers) -> np.ndarray
 
 
 def moved(request: Request, bits: Numbers, port_bits: Numbers, in_store: Numbers) -> JobCost:
-    """Describes a job that only moves bits, from or to the DRAM or the store."""
-    by_dram, by_store = packed_transfer(request.dram, bits, port_bits), divided_up(bits, port_bits)
-    inside = np.asarray(in_store, REAL)
-    amounts = Amounts(bits * (1 - inside), bits * inside)
-    return JobCost(by_dram * (1 - inside), by_store * inside, amounts)
+    """Describes a job that only moves bits, of which a share lies in the store."""
+    inside = bits * np.asarray(in_store, REAL)
+    by_dram = packed_transfer(request.dram, bits - inside, port_bits)
+    return JobCost(
+        by_dram, (inside > 0) * divided_up(bits, port_bits), Amounts(bits - inside, inside)
+    )
 
 
 def cost_of(request: Request, cycles: Numbers, amounts: Amounts) -> Numbers:

@@ -7,10 +7,10 @@ from neurosar.fpga.design import Plan
 from neurosar.fpga.energy import Amounts, Numbers
 from neurosar.fpga.graph import ConvShape
 from neurosar.fpga.methods import Method
-from neurosar.fpga.schedule.counting import weight_bits
-from neurosar.fpga.schedule.routes import Route
+from neurosar.fpga.schedule.counting import kept_share
 from neurosar.fpga.schedule.fft_jobs import COMPLEX_PRODUCT, pass_arithmetic, transform_latency
 from neurosar.fpga.schedule.fft_layout import SMALLEST_PERIOD, TiledAxis, kept_bins
+from neurosar.fpga.schedule.routes import Route
 from neurosar.fpga.search.estimate import (
     Groups,
     Holding,
@@ -77,14 +77,20 @@ def _fed(job: JobCost, in_store: Numbers) -> JobCost:
 
 
 def fft_work(
-    shape: ConvShape, cuts: list[Plan], lanes: Lanes, holding: Holding, batch: int, request: Request, route: Route
+    shape: ConvShape,
+    cuts: list[Plan],
+    lanes: Lanes,
+    holding: Holding,
+    batch: int,
+    request: Request,
+    route: Route,
 ) -> Work:
     """Describes the mean jobs of each cut, with each number of blocks held, on each engine."""
     words, dram = request.words, request.dram
     plans, figures = [], []
     for cut in cuts:
         count, kept, others = _figures(shape, cut, batch)
-        resident = weight_bits(shape, cut, words) <= route.weight_room
+        resident = kept_share(route, shape, cut, words)
         for held in holding.block_counts(count, kept, kept):
             plans.append(Plan(cut.method, cut.fft_size, cut.p, None, held, 1, cut.spectra))
             figures.append((held, count, kept, cut.spectra == "on-chip", resident, *others))

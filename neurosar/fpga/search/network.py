@@ -9,7 +9,7 @@ from typing import NamedTuple
 from neurosar.errors import DoesNotFitError, NeurosarError
 from neurosar.fpga.design import Design, Plan
 from neurosar.fpga.graph import Cnn, Conv, ConvShape
-from neurosar.fpga.schedule.counting import NOTHING, layout_of, settled
+from neurosar.fpga.schedule.counting import NOTHING, layout_of, weight_bits
 from neurosar.fpga.schedule.counts import Schedule
 from neurosar.fpga.schedule.routes import Route, route
 from neurosar.fpga.schedule.vector_jobs import VectorWork, vector_work
@@ -116,7 +116,7 @@ class Search:
 
     def _with_less_room(self, method: str, best: _Result) -> _Result:
         needs = {
-            name: settled(routed, shape, plan, best.design.words).weight_room
+            name: min(routed.weight_room, weight_bits(shape, plan, best.design.words))
             for name, (shape, routed) in self._convs(best.design, best.batch).items()
             if (plan := best.layers[name].plan)
         }

@@ -8,7 +8,14 @@ import numpy as np
 from neurosar.fpga.design import PLANNED_DEPTHS, Design, Plan, Unit
 from neurosar.fpga.energy import price
 from neurosar.fpga.graph import ConvShape
-from neurosar.fpga.schedule.counting import SPANS, count_conv, count_vector, rerouted, settled
+from neurosar.fpga.schedule.counting import (
+    SPANS,
+    count_conv,
+    count_vector,
+    kept_share,
+    rerouted,
+    weight_bits,
+)
 from neurosar.fpga.schedule.counts import Counts
 from neurosar.fpga.schedule.routes import IN_DRAM, Route
 from neurosar.fpga.schedule.vector_jobs import VectorWork
@@ -72,7 +79,13 @@ def cuts_of(shape: ConvShape, method: str, request: Request) -> list[Plan]:
 
 
 def estimates_of(
-    shape: ConvShape, method: str, lanes: Lanes, holding: Holding, batch: int, request: Request, route: Route = IN_DRAM
+    shape: ConvShape,
+    method: str,
+    lanes: Lanes,
+    holding: Holding,
+    batch: int,
+    request: Request,
+    route: Route = IN_DRAM,
 ) -> Estimates | None:
     if not (cuts := cuts_of(shape, method, request)):
         return None
@@ -126,7 +139,9 @@ class Planner:
 
     def _rankings(self, shape: ConvShape, route: Route, method: str) -> list[list[Ranked]]:
         """Ranks the plans of each method that can run, with the most promising method first."""
-        rankings = (self.ranked(shape, route, each) for each in self.request.methods_for(shape, method))
+        rankings = (
+            self.ranked(shape, route, each) for each in self.request.methods_for(shape, method)
+        )
         return sorted(filter(None, rankings), key=lambda ranking: ranking[0].estimate)
 
     def ranked(self, shape: ConvShape, route: Route, method: str) -> list[Ranked]:
@@ -139,12 +154,16 @@ class Planner:
 
     def count(self, shape: ConvShape, route: Route, plan: Plan) -> Planned:
         counted, request = self._memo(plan.method).counted, self.request
-        route = settled(route, shape, plan, self.design.words)
+        words = self.design.words
+        route = route._replace(weight_room=min(route.weight_room, weight_bits(shape, plan, words)))
         if (shape, route, plan) not in counted:
             if plan.uses_fft and route != IN_DRAM:
-                counts = rerouted(self.count(shape, IN_DRAM, plan).counts, route)
+                kept = kept_share(route, shape, plan, words)
+                counts = rerouted(self.count(shape, IN_DRAM, plan).counts, route, kept)
             else:
-                counts = count_conv(shape, self.design, plan, self.batch, request.dram, SPANS, route)
+                counts = count_conv(
+                    shape, self.design, plan, self.batch, request.dram, SPANS, route
+                )
             counted[shape, route, plan] = Planned(counted_cost(counts, request), counts, plan)
         return counted[shape, route, plan]
 

@@ -8,7 +8,7 @@ from neurosar.errors import NeurosarError
 from neurosar.fpga.design import Design, Dram, FftEngine, Spectra, Words
 from neurosar.fpga.graph import ConvShape
 from neurosar.fpga.methods import COMPOSITE_METHODS, FFT_METHODS, METHODS
-from neurosar.fpga.resources import check_fits, dram_of
+from neurosar.fpga.resources import as_built, check_fits, dram_of
 from neurosar.fpga.schedule.array_layout import suits_winograd
 from neurosar.fpga.schedule.fft_layout import SMALLEST_PERIOD
 from neurosar.models import catalogue
@@ -67,6 +67,7 @@ class Request:
         if p is not None:
             largest = (fft_size or FFT_SIZES[-1]) // SMALLEST_PERIOD
             p = one_of("p", p, tuple(1 << bits for bits in range(largest.bit_length())))
+        fpga = as_built(fpga, design)
         if design:
             check_fits(design, fpga)
             if words and words != design.words:

@@ -37,7 +37,7 @@ class Expected:
         self.routing = routed(maps, int(_FOR_BOTH * ram) - maps)
 
     def rent(self, ram_blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the cost of the traffic that each unit's RAM drives to the DRAM, and a penalty."""
+        """Returns the cost of the traffic that each unit drives to the DRAM, and a penalty."""
         request, routing = self.request, self.routing
         left = (request.fpga.ram_blocks - ram_blocks).astype(np.float32) * self.block_bits
         maps = 8 * routing.used.maps
@@ -47,7 +47,9 @@ class Expected:
         bits, port = lost + weights, request.dram.bits_per_cycle
         rent = cost_of(request, packed_transfer(request.dram, bits, port), Amounts(bits, 0))
         spills = routing.has_all_weights & (bits > 0)
-        return rent - np.min(rent, initial=np.max(rent, initial=0)), np.where(spills, np.float32(_SPILLING), np.float32(1))
+        return rent - np.min(rent, initial=np.max(rent, initial=0)), np.where(
+            spills, np.float32(_SPILLING), np.float32(1)
+        )
 
 
 def with_store(cnn: Cnn, design: Design, batch: int, fpga: Fpga) -> Design:
