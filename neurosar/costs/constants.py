@@ -19,6 +19,7 @@ _FEWEST_SAMPLES = 8
 _PRICES = ("energy.", "timing.", "port.")
 
 MEASURED = "measurements of the chip"
+BOARD = "its errors on a board that ran AMD's DPU"
 ASSUMED_RANGE = "an assumed range"
 TWO = "a factor of two on assumed figures"
 
@@ -44,7 +45,7 @@ class Range:
     high: float | None
     """It is None if the hardware would then not keep up with the operating point."""
     going_by: tuple[str, ...]
-    """What sets its ends: MEASURED, ASSUMED_RANGE, TWO, or several of them."""
+    """What sets its ends: MEASURED, BOARD, ASSUMED_RANGE, TWO, or several of them."""
 
 
 def ranges_by_two(energy: float, latency: float, change: Change | None) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from neurosar.costs.constants import Change, Constant
+from neurosar.costs.constants import ASSUMED_RANGE, BOARD, Change, Constant, Range, ranges_by_two
 from neurosar.costs.energy import STATIC, Item, port_items
 from neurosar.costs.point import OperatingPoint, Pace
 from neurosar.costs.port import Transfers
@@ -106,6 +106,16 @@ class Cost:
         if not self.pace.point.is_paced:
             static = static.timed_by(self.fpga.logic.clock.basis)
         return *items, *port_items(self.transfers).values(), static
+
+
+def ranges(cost: Cost, assumptions: Change | None) -> dict[str, Range]:
+    """Give the ranges by their names in a report. Only the time has ever met a measurement."""
+    found = ranges_by_two(cost.energy, cost.latency, assumptions)
+    if cost.fpga.uncertainty and cost.pace.keeps_up:
+        factors = cost.fpga.uncertainty.time
+        low, high = (cost.latency * each for each in factors.value)
+        found["latency_range"] = Range(low, high, (ASSUMED_RANGE if factors.assumption else BOARD,))
+    return found
 
 
 def sensitivity(run: FpgaRun, cost: Cost) -> tuple[tuple[Constant, ...], Change | None]:

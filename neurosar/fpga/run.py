@@ -67,7 +67,7 @@ class FpgaRun:
         network: The name of the CNN.
         input_shape: One image's channels, rows and columns.
         layers: Each layer's kind and shape, by its name.
-        hardware: The FPGA, with all figures of its hardware file.
+        hardware: The FPGA, with all figures of its hardware file, or of a design that has its own.
         schedule: The design, the batch, and each layer's plan and counts.
         method: The method that was asked for. `plans` has the one that each layer got.
         objective: What the search minimised: "latency" or "energy".
@@ -141,6 +141,7 @@ class FpgaRun:
             **members: Any further attributes of the run.
         """
         # Opening a run needs none of the emulator.
+        from neurosar.fpga.resources import as_built
         from neurosar.fpga.schedule.counting import count_network
         from neurosar.fpga.what_if import what_if_drams
 
@@ -148,6 +149,7 @@ class FpgaRun:
             counts = count_network(cnn, schedule.design, schedule.plans, schedule.batch, dram)
             return sum(each.cycles for each in counts.values())
 
+        hardware = as_built(hardware, schedule.design)
         digest = hashlib.sha256(str(cnn.input_shape).encode())
         for layer in cnn.layers:
             digest.update(repr((layer.inputs, layer.activation, layer.shape)).encode())

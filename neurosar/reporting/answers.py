@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from neurosar.costs.constants import MEASURED
+from neurosar.costs.constants import BOARD, MEASURED
 from neurosar.reporting.figures import Figures
 from neurosar.support.text import si
 
@@ -72,7 +72,7 @@ def _doubt(report: Figures, total: Literal["energy", "latency"]) -> list[str]:
     found, unit = (report.energy_range, "J") if total == "energy" else (report.latency_range, "s")
     if found is None:
         return []
-    caveat = "" if MEASURED in found.going_by else ", which is not evidence"
+    caveat = "" if {MEASURED, BOARD} & {*found.going_by} else ", which is not evidence"
     high = "too slow to keep up" if found.high is None else si(found.high, unit)
     grounds = ", ".join([*found.going_by[:-2], " and ".join(found.going_by[-2:])])
     return [f"{si(found.low, unit)} to {high}, going by {grounds}{caveat}."]

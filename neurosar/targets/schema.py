@@ -249,7 +249,8 @@ def uncertainty_of(name: str) -> str | None:
     """Name the entry of `Uncertainty` that covers the figure at this place in the file."""
     if name == "energy.static_power":
         return "static_power"
-    return {"timing": "time", "energy": "dynamic_energy"}.get(name.partition(".")[0])
+    sections = {"timing": "time", "dram": "time", "energy": "dynamic_energy"}
+    return sections.get(name.partition(".")[0])
 
 
 class Hardware(Device):

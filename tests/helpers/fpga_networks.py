@@ -15,22 +15,25 @@ class Builder:
         self.last, self.shapes[name] = name, shape
         return self
 
-    def conv(self, name, outputs, kernel, stride=1, groups=1, dilation=1, source=None):
-        source, padding = source or self.last, dilation * (kernel // 2)
+    def conv(self, name, outputs, kernel, stride=1, groups=1, dilation=1, source=None, padded=True):
+        source, kernel = source or self.last, np.broadcast_to(kernel, 2)
         channels, *sides = self.shapes[source]
-        weight = np.broadcast_to(np.float32(0), (outputs, channels // groups, kernel, kernel))
-        pads = ((padding, padding),) * 2
+        weight = np.broadcast_to(np.float32(0), (outputs, channels // groups, *kernel))
+        padding = padded * dilation * (kernel // 2)
+        pads = tuple((each, each) for each in padding.tolist())
         conv = graph.Conv(weight, np.zeros(outputs), (stride,) * 2, pads, (dilation,) * 2, groups)
         reach = dilation * (kernel - 1) + 1
-        sides = [(side + 2 * padding - reach) // stride + 1 for side in sides]
+        sides = ((sides + 2 * padding - reach) // stride + 1).tolist()
         return self.add(name, conv, (outputs, *sides), source)
 
-    def pool(self, name, kernel, stride, padding=0):
-        channels, side, _ = self.shapes[self.last]
+    def pool(self, name, kernel, stride, padding=0, source=None, mean=False):
+        channels, side, _ = self.shapes[source := source or self.last]
         windows = np.arange(-padding, side + padding - kernel + 1, stride)[:, None]
         windows = windows + np.arange(kernel)
         windows[windows >= side] = -1
-        return self.add(name, graph.Pool(windows, windows), (channels, len(windows), len(windows)))
+        sides = len(windows), len(windows)
+        pool = graph.Pool(windows, windows, np.full(sides, kernel**2) if mean else None)
+        return self.add(name, pool, (channels, *sides), source)
 
     def cnn(self, name="shapes"):
         return graph.Cnn(name, self.input_shape, tuple(self.layers))

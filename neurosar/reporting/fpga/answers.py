@@ -10,6 +10,12 @@ from neurosar.reporting.task_views import how_right, own_metrics
 from neurosar.runs.answers import has_mismatch
 from neurosar.support.text import si
 
+_STATIC_POWER = {
+    "chip": "Static power is the chip's and its DRAM's, not the whole board's.",
+    "board": "Static power is the whole board's.",
+    None: "The hardware file does not say whether static power is the chip's or the board's.",
+}
+
 
 def heading(report: FpgaFigures) -> str:
     data = f"{shared.samples(report)} ({report.data})" if report.samples else "no data"
@@ -21,7 +27,7 @@ def heading(report: FpgaFigures) -> str:
 
 
 def answers(report: FpgaFigures) -> list[Words]:
-    return [_fit(report), _accuracy(report), shared.energy(report), _speed(report)]
+    return [_fit(report), _accuracy(report), _energy(report), _speed(report)]
 
 
 def _fit(report: FpgaFigures) -> Words:
@@ -60,6 +66,12 @@ def _accuracy(report: FpgaFigures) -> Words:
     return short, shared.confidence(report) + details + [" ".join(against)] * bool(against)
 
 
+def _energy(report: FpgaFigures) -> Words:
+    short, details = shared.energy(report)
+    whose = _STATIC_POWER[report.static_power_covers]
+    return short, details + [whose] * bool(report.static_energy)
+
+
 def _speed(report: FpgaFigures) -> Words:
     bounds = Counter[str]()
     for layer in report.layers:
@@ -74,9 +86,13 @@ def _speed(report: FpgaFigures) -> Words:
     if report.port_time and report.port_time > computing:
         times = f"{si(report.port_time, 's')} for an image that takes {si(computing, 's')}"
         limit = f"the port, which needs {times} to compute"
+    if report.host_time / report.batch > max(computing, report.port_time or 0):
+        limit = f"the host's calls, for an image that takes {si(computing, 's')} to compute"
     short, details = shared.speed(
         report, limit, f" of a batch of {report.batch:,}" * (report.batch > 1)
     )
+    if report.host_time and report.latency:
+        details[0] += f" It includes {si(report.host_time, 's')} for the host's calls."
     if on_host := sum(bool(layer.operators) for layer in report.layers):
         details.insert(1, f"It leaves out the host's computing in {counted(on_host, 'layer')}.")
     return short, details

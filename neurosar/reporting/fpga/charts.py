@@ -78,11 +78,13 @@ def _roofline(report: FpgaFigures, figure: Figure) -> None:
     axes, layers = figure.subplots(), [layer for layer in report.layers if layer.plan]
     products = np.array([float(layer.products) for layer in layers])
     cycles = np.array([layer.cycles for layer in layers])
-    intensity = 8 * products / [layer.dram_bits for layer in layers]
+    traffic = np.array([layer.dram_bits for layer in layers]) / 8
     rates, bandwidth = products / cycles * report.clock, report.dram_bytes_per_cycle * report.clock
     roofs = {unit: count * report.clock for unit, count in report.multipliers.items()}
     ridges = np.array(list(roofs.values())) / bandwidth
-    left, right = min(*intensity, *ridges) / 2, max(*intensity, *ridges) * 3
+    finite = [*(products[traffic > 0] / traffic[traffic > 0]), *ridges]
+    left, right = min(finite) / 2, max(finite) * 3
+    intensity = np.where(traffic > 0, products / traffic.clip(1e-9), right / 1.2)
     for unit, roof in roofs.items():
         axes.plot(
             [left, roof / bandwidth, right],

@@ -33,6 +33,8 @@ class FpgaFigures(Figures):
     activation_bits: int
     cycles: int
     clock: float
+    host_time: float
+    static_power_covers: str | None
     dram_bytes_per_cycle: float
     design: dict[str, Any]
     multipliers: dict[str, int]

@@ -1,11 +1,13 @@
 """What each layer did and what held it back. Counts are those of a whole batch."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import get_args
 
 from neurosar.fpga.design import Design, FftEngine, Plan
 from neurosar.fpga.energy import price
 from neurosar.fpga.graph import ConvShape, Shape
+from neurosar.fpga.methods import WINOGRAD_TILES
 from neurosar.fpga.run import FpgaRun
 from neurosar.fpga.schedule.counts import DRAM, Counts, Data, Direction, Level, StageCounts
 from neurosar.fpga.schedule.nest import Channels
@@ -44,6 +46,8 @@ class LayerFigures:
     stages: tuple[StageCounts, ...]
     operators: tuple[str, ...] = ()
     """What the host computes, if the layer is the host's."""
+    fused: tuple[str, ...] = ()
+    """The sum and the pool that run as part of this layer, and are counted with it."""
 
     @property
     def method(self) -> str:
@@ -63,7 +67,12 @@ class LayerFigures:
 
 def layer_figures(run: FpgaRun, fpga: Fpga) -> tuple[LayerFigures, ...]:
     """Give the layers that take any time. Only one on each unit keeps its timeline."""
-    layers = [_figures(run, name, fpga) for name, each in run.counts.items() if each.cycles]
+    fused = _fused(run)
+    layers = [
+        replace(_figures(run, name, fpga), fused=tuple(fused.get(name, ())))
+        for name, each in run.counts.items()
+        if each.cycles
+    ]
 
     def worth_showing(layer: LayerFigures) -> tuple[bool, int]:
         stores = layer.stages[-1].spans
@@ -81,10 +90,22 @@ def layer_figures(run: FpgaRun, fpga: Fpga) -> tuple[LayerFigures, ...]:
     )
 
 
+def _fused(run: FpgaRun) -> dict[str, list[str]]:
+    """List, by convolution, the sums and pools that take no time of their own."""
+    places, heads = {name: place for place, name in enumerate(run.layers)}, dict[str, str]()
+    found = defaultdict(list)
+    for name, layer in run.layers.items():
+        if not run.counts[name].cycles and layer.kind in ("add", "max pool", "mean pool"):
+            sources = (heads.get(each, each) for each in layer.inputs)
+            heads[name] = max(sources, key=lambda each: places.get(each, -1))
+            found[heads[name]].append(name)
+    return found
+
+
 def multipliers(design: Design) -> dict[str, int]:
     """Count the real multipliers of each unit. A complex product takes three."""
     array, engine = design.array, design.fft
-    found = {ARRAY: array.in_lanes * array.out_lanes}
+    found = {ARRAY: array.in_lanes * array.out_lanes * array.rows_at_once(design.words)}
     return found | ({FFT_ENGINE: 3 * engine.in_lanes * engine.out_lanes} if engine else {})
 
 
@@ -98,7 +119,10 @@ def _figures(run: FpgaRun, name: str, fpga: Fpga) -> LayerFigures:
     if plan and layer.conv:
         multiply = next(stage for stage in counts.stages if stage.name == "multiply")
         unit = FFT_ENGINE if plan.uses_fft else ARRAY
-        utilisation = multiply.multiplies / multipliers(run.design)[unit] / counts.cycles
+        built = multipliers(run.design.at(plan.bits))[unit]
+        if plan.method in WINOGRAD_TILES:  # whose products are too wide to pair
+            built = built // run.design.array.rows_at_once(run.design.at(plan.bits).words)
+        utilisation = multiply.multiplies / built / counts.cycles
         if plan.uses_fft and run.design.fft:
             utilisation *= _lanes_with_channels(layer.conv, run.design.fft)
     bound_by, busy = _bound(counts)
@@ -134,8 +158,8 @@ def _bound(counts: Counts) -> tuple[str, int]:
     """Transfers take turns on the one DRAM, so their cycles add up."""
     transfers = [stage for stage in counts.stages if uses_dram(stage)]
     busy = {stage.name: stage.busy for stage in counts.stages if not uses_dram(stage)}
-    longest = max(transfers, key=lambda stage: stage.busy)
-    busy[f"{TRANSFERS}: {longest.name}"] = sum(stage.busy for stage in transfers)
+    if longest := max(transfers, key=lambda stage: stage.busy, default=None):
+        busy[f"{TRANSFERS}: {longest.name}"] = sum(stage.busy for stage in transfers)
     return max(busy.items(), key=lambda each: each[1])
 
 

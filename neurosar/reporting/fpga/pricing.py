@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from neurosar.costs import fpga as pricing
-from neurosar.costs.constants import ranges_by_two
 from neurosar.costs.point import OperatingPoint
 from neurosar.costs.port import left_out
 from neurosar.costs.totals import totals
 from neurosar.errors import UnsupportedError
 from neurosar.findings import Finding, plain_notes
-from neurosar.fpga.resources import available, names, resources
+from neurosar.fpga.resources import as_built, available, names, resources
 from neurosar.fpga.run import FpgaRun
 from neurosar.reporting.fpga.checks import RtlCheck
 from neurosar.reporting.fpga.figures import Resource
@@ -35,7 +34,7 @@ def fpga_report(
         raise UnsupportedError(
             f"{run.network} only reshapes its input, so it has nothing to report."
         )
-    fpga = run.hardware if target is None else load_fpga(target)
+    fpga = run.hardware if target is None else as_built(load_fpga(target), run.design)
     if fpga != run.hardware:
         pricing.require_same_counts(run, fpga)
     billed = fpga if port else fpga.model_copy(update={"port": None})
@@ -60,6 +59,8 @@ def fpga_report(
         batch=run.batch,
         cycles=run.cycles,
         clock=fpga.clock_hz,
+        host_time=cost.host_time,
+        static_power_covers=fpga.energy.static_power.covers,
         dram_bytes_per_cycle=fpga.dram_bits_per_cycle / 8,
         design=run.design.model_dump(),
         multipliers=multipliers(run.design),
@@ -74,7 +75,7 @@ def fpga_report(
         rtl=RtlCheck.of(run),
         constants=constants,
         all_assumptions=all_assumptions,
-        **ranges_by_two(cost.energy, cost.latency, all_assumptions),
+        **pricing.ranges(cost, all_assumptions),
         provenance=run.provenance,
         notes=(*run.findings, *plain_notes(run.notes), *timing, *_notes(run, fpga)),
         **totals(cost.items(), cost.pace, cost.latency, cost.transfers),
@@ -112,5 +113,12 @@ def _notes(run: FpgaRun, fpga: Fpga) -> list[str]:
             f"plans were chosen for {run.target}."
         )
         notes.append(Finding("repriced", text))
-    notes.append("Energies, times and resources are estimates. The host is left out.")
+    host = (
+        "Of the host's work, only the time of its calls is counted."
+        if fpga.host
+        else "The host is left out."
+    )
+    notes.append(
+        f"Energies, times and resources are estimates, and no energy has been held against a board. {host}"
+    )
     return [*notes, str(RtlCheck.of(run))]

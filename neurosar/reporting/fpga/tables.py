@@ -184,9 +184,10 @@ def _schedule(report: FpgaFigures) -> Iterator[Table]:
         if layer.plan:
             shape = " x ".join(map(str, layer.shape))
             against_direct = cell(layer.multiplies / layer.direct_multiplies, "%")
-            rows.append([layer.name, layer.kind, shape, *_plan(layer.plan), against_direct])
+            fused = ", ".join(layer.fused)
+            rows.append([layer.name, layer.kind, shape, *_plan(layer.plan), against_direct, fused])
     header = ["method", "size", "blocks", "output groups", "spectra", "multiplies against direct"]
-    yield Table("plans", "Plans", ["layer", "kind", "output", *header], rows)
+    yield Table("plans", "Plans", ["layer", "kind", "output", *header, "also runs"], rows)
 
 
 def _stages(report: FpgaFigures) -> Iterator[Table]:
@@ -214,6 +215,10 @@ def _traffic(report: FpgaFigures, level: str, memory: str) -> Table:
     return Table(level, f"Words to and from {memory}, {_whose(report)}", header, _with_total(rows))
 
 
+def _setting(value: int | None) -> Cell:
+    return ("yes" if value else "no") if isinstance(value, bool) else cell(value)
+
+
 def _design(report: FpgaFigures) -> Iterator[Table]:
     rows: list[list[Cell]] = []
     for each in report.resources:
@@ -225,7 +230,11 @@ def _design(report: FpgaFigures) -> Iterator[Table]:
     units = {"array": report.design["array"], "FFT engine": report.design["fft"]}
     units = {name: unit for name, unit in units.items() if unit}
     keys = dict.fromkeys(key for unit in units.values() for key in unit)
-    rows = [[key.replace("_", " "), *cells(x.get(key) for x in units.values())] for key in keys]
+    rows = [
+        [key.replace("_", " "), *(_setting(x.get(key)) for x in units.values())] for key in keys
+    ]
+    for kind, size in report.design["store"].items():
+        rows.append([f"store for {kind}", cell(size, "B"), *[""] * (len(units) - 1)])
     yield Table("design", "The design", ["setting", *units], rows)
 
     rows = [[name, cell(bits, "bits")] for name, bits in report.design["words"].items()]
@@ -252,6 +261,7 @@ def _checks(report: FpgaFigures) -> Table:
         ["all other resources", "", only],
         ["counts of multiplies, additions and overflows; the causes of stalls", "", only],
         ["the change of layout between layers", "", only],
+        ["the store, and fused sums and pools", "", only],
         ["DRAM timing, clock rate and energy", "", only],
     ]
     header = ["figures", "share of this run's cycles", "status"]
