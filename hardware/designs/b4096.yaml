@@ -27,6 +27,6 @@ bandwidth:
   unit: Gb/s
   source: AMD PG338 (two data ports of 128 bits, at the core's clock)
 host_call:
-  value: 1.4
+  value: 1.51
   unit: ms
   calibrated: fitted to the times of ResNet18 and VGG16, with the library's work on the image and the scores

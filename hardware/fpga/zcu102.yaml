@@ -69,7 +69,7 @@ dram:
   burst_gap:
     value: 8
     unit: cycles
-    assumption: addressing and opening a row, with requests sent ahead
+    calibrated: fitted to the times of ResNet18 and VGG16 on the design b4096
 
 port:
   bandwidth:

@@ -359,6 +359,11 @@ class Dram:
         beat_bits = min(port_bits, self.bits_per_cycle)
         return self.cycles(ceil_div(bits, beat_bits), beat_bits)
 
+    def cycles_in_stream(self, bits: np.ndarray, port_bits: int) -> np.ndarray:
+        """Returns the same for transfers that lie end to end, so that they share their bursts."""
+        beats = ceil_div(bits, min(port_bits, self.bits_per_cycle))
+        return beats + ceil_div(beats * self.burst_gap, self.burst_beats)
+
 
 ON_CHIP = Dram(1 << 24, burst_gap=0)
 """The timing of the store, which keeps up with any port."""

@@ -74,7 +74,7 @@ class _Jobs:
         bits = self.fetched_bits(words)
         total = amounts * bits + biases * CHANNEL_BITS
         inside = self.in_store(amounts) * bits + self.in_store(biases) * CHANNEL_BITS
-        return np.maximum(self.dram.cycles_of_bits(total - inside, port), ceil_div(total, port))
+        return np.maximum(self.dram.cycles_in_stream(total - inside, port), ceil_div(total, port))
 
     def has_shorter_inputs(self) -> bool:
         """Says whether the first step's inputs load sooner than the first job's weights."""
@@ -115,7 +115,10 @@ class _Jobs:
         return [load, transform]
 
     def weights(self) -> list[PipelineStage]:
-        """Makes the stages that fetch and transform weights. Biases come with a pass's first."""
+        """Makes the stages that fetch and transform weights. Biases come with a pass's first.
+
+        Weights lie in the order in which they are fetched, so a burst runs on from job to job.
+        """
         layout, bits, step = self.layout, self.fetched_bits(self.words), self.nest.products.step
         on_chip, kernels, jobs = self.on_chip, self.summed * self.made, np.arange(len(step))
         amounts = kernels * self.fetched_words

@@ -27,6 +27,7 @@ from neurosar.fpga.search.estimate import (
     divided_up,
     largest,
     moved,
+    streamed_transfer,
 )
 from neurosar.fpga.search.request import Request
 
@@ -116,7 +117,8 @@ def array_work(
     buffered = 2 * (on_chip * fetched + kernels * kernel * kernel_bits) + read * input_bits
     buffered = buffered + streamed * (2 * rounds * made * words.accumulator)
     amounts = Amounts(0, buffered, products * made, on_chip * kernels * of_kernel)
-    weights = moved(request, with_biases, rows * out_lanes * words.weight, resident)
+    port = rows * out_lanes * words.weight
+    weights = moved(request, with_biases, port, resident, streamed_transfer)
     weights = weights.plus(on_chip * divided_up(summed, rows) * kernel, amounts)
 
     stored = results * made * words.activation

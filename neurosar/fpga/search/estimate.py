@@ -4,7 +4,7 @@ It only ranks. Every figure that a user sees comes from the schedule itself.
 Arrays have the axes [output groups held, plan, lanes], or as many of the last as they depend on.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
@@ -152,13 +152,23 @@ def packed_transfer(dram: Dram, bits: Numbers, port_bits: Numbers) -> np.ndarray
     return transfer(dram, divided_up(bits, np.minimum(port_bits, dram.bits_per_cycle)), 0)
 
 
-def moved(request: Request, bits: Numbers, port_bits: Numbers, in_store: Numbers) -> JobCost:
+def streamed_transfer(dram: Dram, bits: Numbers, port_bits: Numbers) -> np.ndarray:
+    """Estimates `Dram.cycles_in_stream` for a mean job."""
+    beats = divided_up(bits, np.minimum(port_bits, dram.bits_per_cycle))
+    return beats + divided_up(beats * dram.burst_gap, dram.burst_beats)
+
+
+def moved(
+    request: Request,
+    bits: Numbers,
+    port_bits: Numbers,
+    in_store: Numbers,
+    timing: Callable[[Dram, Numbers, Numbers], np.ndarray] = packed_transfer,
+) -> JobCost:
     """Describes a job that only moves bits, of which a share lies in the store."""
     inside = bits * np.asarray(in_store, REAL)
-    by_dram = packed_transfer(request.dram, bits - inside, port_bits)
-    return JobCost(
-        by_dram, (inside > 0) * divided_up(bits, port_bits), Amounts(bits - inside, inside)
-    )
+    by_store, amounts = (inside > 0) * divided_up(bits, port_bits), Amounts(bits - inside, inside)
+    return JobCost(timing(request.dram, bits - inside, port_bits), by_store, amounts)
 
 
 def cost_of(request: Request, cycles: Numbers, amounts: Amounts) -> Numbers:
