@@ -109,3 +109,9 @@ energy:
     unit: W
     covers: chip
     assumption: leakage, clocks and idle DRAM, without processors or the rest of the board
+
+uncertainty:
+  time:
+    value: [0.68, 1.52]
+    unit: times
+    calibrated: the design b4096 against 13 networks to which nothing was fitted

@@ -107,7 +107,7 @@ def test_the_array_loads_no_faster_than_its_ports():
     plan = Plan(tile=6, blocks=4, output_groups=3)
     counts = count_conv(conv(8, 12, 12), design(), plan, 1, Dram(4096, burst_gap=0))
     assert stage(counts, "load inputs").busy == 8 * 4 * 49 // 4
-    assert stage(counts, "load weights").busy == 8 * 12 * 9 // 4 + 3 * 2
+    assert stage(counts, "load weights").busy == 8 * 12 * 9 // 4 + 3 * 4  # 62 bits a channel
     assert stage(counts, "store").busy == 12 * 144 // 4
 
 
@@ -159,11 +159,12 @@ def test_partial_winograd_tiles_by_hand():
 
 
 def test_a_linear_layer_takes_as_long_as_its_transfers():
-    """The DRAM never rests: inputs of 8 + 1 cycles do not wait behind weights of 8 + 64."""
+    """The DRAM never rests: inputs of 8 + 1 cycles do not wait behind weights of 2 + 64."""
     array = Array(in_lanes=16, out_lanes=64, weight_rows=16)
     plan = Plan(tile=1, output_groups=4)
     counts = count_conv(conv(128, 256, 1, 1), Design(array=array), plan, 1, DRAM)
-    inputs, weights, biases = 8 * (8 + 1), 8 * 4 * (8 + 64), 4 * 64 * 24 // 256
+    inputs, weights, biases = 8 * (8 + 1), 8 * 4 * (2 + 64), 4 * (1 + 16)
+    # Weights share bursts of 256 beats, and 64 channels' biases and scales add 16 beats to a job.
     # After the last weights: a cycle into the buffer, 1 + 8 to multiply and 1 + 8 for the bias.
     assert counts.cycles == inputs + weights + biases + 19 + 4 * (8 + 4)
 

@@ -1,5 +1,6 @@
 """The search against exhaustive ones, and its estimate against the schedule."""
 
+from collections import Counter
 from contextlib import suppress
 from functools import cache
 from itertools import product
@@ -72,14 +73,15 @@ def test_no_layer_beats_its_multipliers_or_the_dram(objective, batch):
     for choice, layer in product(compared(objective, batch).values(), cnn.layers):
         counts, plan = choice.counts[layer.name], choice.plans.get(layer.name)
         assert counts.cycles >= counts.bits("dram") / (34.1e9 / 150e6)
-        assert counts.words("dram", "write") >= batch * np.prod(layer.shape)
-        inputs = batch * np.prod(cnn.shapes[layer.inputs[0]])
-        assert counts.words("dram", "read", "activations") >= inputs
         if plan:
+            read = Counter()
+            for each in (x for stage in counts.stages for x in stage.accesses):
+                read[each.data] += each.words * (each[:2] in (("dram", "read"), ("store", "read")))
+            assert read["activations"] >= batch * np.prod(cnn.shapes[layer.inputs[0]])
             unit, each = (choice.design.fft, 3) if plan.uses_fft else (choice.design.array, 1)
             [products] = (x.multiplies for x in counts.stages if x.name == "multiply")
             assert counts.cycles >= products / (each * unit.in_lanes * unit.out_lanes)
-            assert counts.words("dram", "read", "weights") > layer.operation.weight.size
+            assert read["weights"] > layer.operation.weight.size
             convolutions += 1
     assert convolutions == 5 * (1 + len(METHODS))
 
@@ -260,7 +262,7 @@ def test_a_network_without_a_convolution_needs_no_engine():
 
 
 def test_a_device_too_small_for_the_usual_buffers_still_gets_a_design():
-    cnn, fpga = Builder((2, 8, 8)).conv("conv", 2, 3).cnn(), device(4, 2)
+    cnn, fpga = Builder((2, 8, 8)).conv("conv", 2, 3).cnn(), device(7, 2)
     check_fits(choose(cnn, fpga, method="overlap-add").design, fpga)
 
 
@@ -280,7 +282,7 @@ def test_a_device_too_small_for_the_usual_buffers_still_gets_a_design():
         ({"method": "fft", "design": SMALL}, "'large' cannot run: it needs an FFT size of 64"),
         ({"method": "fft", "design": Design(array=SMALL.array)}, "the design has none"),
         ({"design": SMALL, "words": Words.of(8)}, "Leave out the widths"),
-        ({"design": Design(array=Array(in_lanes=32, out_lanes=8))}, "needs 256 DSP blocks"),
+        ({"design": Design(array=Array(in_lanes=32, out_lanes=8))}, "needs 280 DSP blocks"),
     ],
 )
 def test_bad_requests(options, message):

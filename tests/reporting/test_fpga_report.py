@@ -36,7 +36,7 @@ def edited(folder, changes):
 
 
 def test_energy_is_an_images_and_latency_a_batchs():
-    run = fpga_run(batch=3)
+    run = fpga_run(batch=3, repeats=2)
     report, prices = neurosar.report(run, port=False), run.hardware.energy
     stages = [stage for counts in run.counts.values() for stage in counts.stages]
     seconds = sum(counts.cycles for counts in run.counts.values()) / run.hardware.clock_hz
@@ -46,7 +46,7 @@ def test_energy_is_an_images_and_latency_a_batchs():
         for memory, _, _, words, bits in stage.accesses:
             joules += words * bits * (prices.dram_bit if memory == "dram" else prices.ram_bit).si
     assert (report.energy, report.latency, report.throughput, report.power) == pytest.approx(
-        (joules / 3, seconds, 3 / seconds, joules / seconds), rel=1e-9
+        (joules / 3, seconds + 100e-6, 3 / seconds, joules / seconds), rel=1e-9
     )
     by_layer = sum(sum(layer.energy.values()) for layer in report.layers)
     by_item = sum(item.count * item.joules_each for item in report.energy_items)
@@ -56,15 +56,16 @@ def test_energy_is_an_images_and_latency_a_batchs():
 
 
 def test_layers_by_hand(run):
-    first, second, added, *_ = layers = neurosar.report(run).layers
-    assert [layer.name for layer in layers] == ["first", "second", "sum", "mean", "last"]
+    first, second, _ = layers = neurosar.report(run).layers
+    names = [(layer.name, *layer.fused) for layer in layers]
+    assert names == [("first",), ("second", "sum", "mean"), ("last",)]
     # 4 tiles of 34 bins for 2 groups of outputs, and only one of two input lanes has a channel.
     assert first.utilisation == pytest.approx(4 * 34 * 2 / 2 / first.cycles)
     # 36 tiles of 16 products for each of 16 pairs of channels, on 4 multipliers.
     assert second.utilisation == pytest.approx(36 * 16 * 16 / 4 / second.cycles)
     assert (second.bound_by, second.direct_multiplies) == ("multiply", 144 * 9 * 16)
-    assert added.words["dram"]["activations"] == {"read": 2 * 576, "write": 576}
-    assert added.bound_by == "transfers: load inputs"
+    # Four tiles read 7 x 7 pixels of 4 channels, and the sum reads one map. Only means are left.
+    assert second.words["dram"]["activations"] == {"read": 4 * 49 * 4 + 576, "write": 4}
 
 
 def test_accuracy_and_overflows(run):
@@ -86,7 +87,7 @@ def test_each_sensitivity_is_what_emulating_again_gives(run, tmp_path):
 
     report = neurosar.report(run)
     priced = [each for each in report.constants if each.change]
-    assert len(priced) == 11
+    assert len(priced) == 12
     for each in priced:
         assert (each.change.energy_if_half, each.change.latency_if_half) == moved({each.name: 0.5})
     worse = {
@@ -100,9 +101,8 @@ def test_each_sensitivity_is_what_emulating_again_gives(run, tmp_path):
 
 def test_a_run_is_priced_again_only_where_its_counts_hold(run, tmp_path):
     report = neurosar.report(run)
-    faster = neurosar.report(
-        run, edited(tmp_path, {"logic.clock": 2, "dram.bandwidth": 2, "port.bandwidth": 2})
-    )
+    rates = {"logic.clock": 2, "dram.bandwidth": 2, "port.bandwidth": 2, "host.call": 0.5}
+    faster = neurosar.report(run, edited(tmp_path, rates))
     assert (faster.latency, faster.static_energy, faster.dynamic_energy) == pytest.approx(
         (report.latency / 2, report.static_energy / 2, report.dynamic_energy), rel=1e-9
     )

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from neurosar.cli import app
 from neurosar.errors import BadFileError, DoesNotFitError, NeurosarError
-from neurosar.fpga.design import Array, Design, Dram, FftEngine, Words
+from neurosar.fpga.design import Array, Design, Dram, FftEngine, Store, Words
 from neurosar.fpga.energy import price
 from neurosar.fpga.fft_resources import Memory
 from neurosar.fpga.resources import check_fits, dram_of, engine_usage, pack, resources
@@ -36,7 +36,7 @@ def test_the_built_in_devices():
         (2520, 1824),
         (5760, 11721),
     ]
-    assert dram_of(ZCU) == Dram(153_600 // 200, 256, 8)
+    assert dram_of(ZCU) == Dram(153_600 // 200, 16, 8)
     assert Fpga.model_validate_json(ZCU.model_dump_json()) == ZCU
 
 
@@ -64,7 +64,7 @@ def test_bytes_are_eight_bits(edited):
         ("2520", "-1", "dsp.blocks.value"),
         ("Gb/s", "gb/s", "dram.bandwidth.unit"),
         ("153.6", "0.1", "0 bits a cycle"),
-        ("format_version: 2", "format_version: 3", "format_version"),
+        ("format_version: 3", "format_version: 4", "format_version"),
         ("kind: fpga", "kind: asic", "kind"),
         ("kind: fpga", "", "has no line 'kind: fpga'"),
     ],
@@ -115,16 +115,29 @@ def test_wide_products_take_several_multipliers():
         array = Array(in_lanes=4, out_lanes=8, winograd=winograd)
         return resources(Design(array=array, words=Words.of(bits)), fpga).dsps
 
-    assert [dsps(each, 16) for each in (ZYNQ, ZCU, STRATIX)] == [32, 32, 16]
+    # Each of the 8 requantisers cuts a sum into three slices, and takes a block for each.
+    assert [dsps(each, 16) for each in (ZYNQ, ZCU, STRATIX)] == [32 + 24, 32 + 24, 16 + 24]
     # Transformed inputs have 8 bits more: 24 x 16, and then 26 x 18.
-    assert [dsps(each, 16, 2) for each in (ZYNQ, ZCU, STRATIX)] == [32, 32, 32]
-    assert [dsps(each, 18, 2) for each in (ZYNQ, ZCU, STRATIX)] == [64, 32, 32]
+    assert [dsps(each, 16, 2) for each in (ZYNQ, ZCU, STRATIX)] == [32 + 24, 32 + 24, 32 + 24]
+    assert [dsps(each, 18, 2) for each in (ZYNQ, ZCU, STRATIX)] == [64 + 24, 32 + 24, 32 + 24]
+
+
+def test_two_8_bit_products_share_a_multiplier_that_is_wide_enough():
+    def added(fpga):
+        arrays = (Array(in_lanes=4, out_lanes=8, paired=paired) for paired in (True, False))
+        paired, plain = (resources(Design(array=x, words=Words.of(8)), fpga).dsps for x in arrays)
+        return paired - plain
+
+    assert [added(each) for each in (ZYNQ, ZCU, STRATIX)] == [0, 0, 16]
 
 
 def test_the_arrays_memories_by_hand():
     array = Array(in_lanes=8, out_lanes=9, input_depth=1024, weight_depth=32, tile_depth=256)
-    inputs, weights, sums, in_and_out = 8 * 2, 9 * 16 // 36, 2 * 9 * 48 // 36, 2 * 9 * 16 // 36
+    inputs, weights, sums, in_and_out = 8 * 2, 9 * 16 // 36, 2 * 9 * 48 // 36, 3 * 9 * 16 // 36
     assert resources(Design(array=array), ZYNQ).ram_blocks == inputs + weights + sums + in_and_out
+    # 1,024 entries of 9 x 16 bits.
+    stored = Design(array=array, store=Store(maps=18_432))
+    assert resources(stored, ZYNQ).by_unit["store"].ram_blocks == 8
 
 
 @pytest.mark.parametrize(
@@ -143,11 +156,11 @@ def test_adder_trees_keep_a_wide_engine_out():
     with pytest.raises(
         DoesNotFitError, match=r"needs [\d,]+ usable LUTs, and zcu102 has 232,968\."
     ):
-        check_fits(Design(array=Array(in_lanes=4, out_lanes=64), fft=engine), ZCU)
+        check_fits(Design(array=Array(in_lanes=2, out_lanes=48), fft=engine), ZCU)
 
 
 def test_a_design_that_is_too_large_is_refused_with_amounts():
-    with pytest.raises(DoesNotFitError, match="needs 256 DSP blocks, and zynq7020 has 220"):
+    with pytest.raises(DoesNotFitError, match="needs 304 DSP blocks, and zynq7020 has 220"):
         check_fits(Design(array=Array(in_lanes=16, out_lanes=16)), ZYNQ)
     # Transforms of 4 points need no multiplier, but they are not free.
     engine = FftEngine(in_lanes=48, out_lanes=1, size=4, input_depth=32, accumulator_depth=64)
