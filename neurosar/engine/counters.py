@@ -1,21 +1,22 @@
 """Counting the events of every layer, core and link, for every step and sample."""
 
 from collections import defaultdict
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from neurosar.engine.batch import Batch, Values
 from neurosar.engine.lanes import aligned_zeros, round_up
+from neurosar.engine.scattered import Scattered
 from neurosar.engine.simd import WORD
 from neurosar.engine.slots import TILE
-from neurosar.engine.train_kernels import CHUNK_LANES, combine, tally, weigh, weigh_few
+from neurosar.engine.train_kernels import combine, tally
 from neurosar.mapping.traffic import Traffic
 from neurosar.network.layers import TALLIES, CountedLayer
 
-_WORTH_A_CHUNK = 4
-"""So many addresses take about as long one by one as a chunk of them does at once."""
+_LONG_RUN = 32
+"""A class whose runs are shorter than this on average is counted address by address."""
 _GROUP = -1
 """This stands in place of a counter for the group that `Traffic` puts an element in."""
 
@@ -57,10 +58,13 @@ class Counters:
             for name in traffic.senders.keys() - regions.keys():
                 self._add_values(name, self.tallies, traffic.matrix[:, traffic.senders[name]])
 
-        plain_classes, self.weighted = self._classes, []
+        plain_classes = self._classes
+        self._weighted = [np.zeros((0, 3), np.int64)]
+        """Each is (class, address, weight)."""
+        self._starts = np.sort([each.min() for each in (*regions.values(), *activity.values())])
         for name, zeros in traffic.zeros.items() if traffic else ():
             if name in regions:
-                self.weighted.append(self._add_weighted(regions[name].ravel(), zeros))
+                self._add_weighted(regions[name].ravel(), zeros)
             elif traffic:
                 self._add_values(name, self.tallies, traffic.matrix @ zeros)
 
@@ -140,41 +144,34 @@ class Counters:
                 terms = counter, classes[factors != 0], factors[factors != 0], delay
             self._terms.append(np.column_stack(np.broadcast_arrays(*terms)))
 
-    def _add_weighted(self, addresses: np.ndarray, zeros: csr_array) -> tuple[Any, ...]:
-        """Add classes for the groups in `zeros`, and give a kernel and its arguments for them."""
-        entries = zeros.tocoo()
-        start, lane = np.divmod(addresses[entries.col], CHUNK_LANES)
-        keys, chunk = np.unique(entries.row.astype(np.int64) << 32 | start, return_inverse=True)
-        if entries.nnz < _WORTH_A_CHUNK * len(keys):
-            classes = self._add_groups(entries.row, 0 * entries.row, entries.data)
-            return weigh_few, classes, addresses[entries.col].astype(np.int32), entries.data
-        weights = np.zeros((len(keys), CHUNK_LANES), np.int64)
-        weights[chunk, lane] = entries.data
-        sums = weights.sum(1)
-        # Narrow lanes are quicker, but then a class ends before its sum could overflow.
-        dtype = np.uint16 if sums.max() <= 1 << 10 else np.uint32
-        room = np.iinfo(dtype).max // TILE - sums.max()
-        classes = self._add_groups(keys >> 32, (sums.cumsum() - sums) // room, sums)
-        # A kernel's weights repeat from pixel to pixel, and once stored they stay in the cache.
-        rows = weights.astype(dtype).view(f"V{CHUNK_LANES * np.dtype(dtype).itemsize}").ravel()
-        stored, offsets = np.unique(rows, return_inverse=True)
-        chunks = np.column_stack([keys & 0xFFFFFFFF, offsets]) * CHUNK_LANES
-        return weigh, classes, chunks.astype(np.int32), stored.view(dtype)
-
-    def _add_groups(self, group: np.ndarray, share: np.ndarray, most: np.ndarray) -> np.ndarray:
-        """Add a class for each run of entries of one group and share, as (number, from, to).
-
-        `most` is what each entry can add to its class in a step.
-        """
+    def _add_weighted(self, addresses: np.ndarray, zeros: csr_array) -> None:
+        """Add classes for the groups in `zeros`, in which each address has a weight of its own."""
         assert self.traffic is not None
-        firsts = np.flatnonzero(np.diff(group, prepend=-1) | np.diff(share, prepend=-1))
-        numbers = self._classes + np.arange(len(firsts))
-        self._classes += len(firsts)
-        self._most.append(np.add.reduceat(most.astype(np.int64), firsts))
-        terms = self.traffic.matrix[:, group[firsts]].tocoo()
-        columns = self.tallies + terms.row, numbers[terms.col], terms.data, 0
+        entries = zeros.tocoo()
+        weights = entries.data.astype(np.int64)
+        # Narrow lanes are quicker, so a class ends before its sum could overflow them.
+        share = (weights.cumsum() - weights) // max((1 << 16) - weights.max(), 1 << 15)
+        is_first = (np.diff(entries.row, prepend=-1) | np.diff(share, prepend=-1)) != 0
+        numbers = self._classes + is_first.cumsum() - 1
+        self._classes = int(numbers[-1]) + 1
+        self._most.append(np.add.reduceat(weights, np.flatnonzero(is_first)))
+        terms = self.traffic.matrix[:, entries.row[is_first]].tocoo()
+        columns = self.tallies + terms.row, numbers[0] + terms.col, terms.data, 0
         self._terms.append(np.column_stack(np.broadcast_arrays(*columns)))
-        return np.column_stack([numbers, firsts, [*firsts[1:], len(group)]])
+        self._weighted.append(np.column_stack([numbers, addresses[entries.col], weights]))
+
+    @cached_property
+    def _walks(self) -> tuple[np.ndarray, Scattered]:
+        """The classes for `tally`, and all others."""
+        runs, bounds = np.diff(self.class_runs), self.class_runs
+        number, sizes = np.repeat(np.arange(len(runs)), runs), np.diff(self.runs).ravel()
+        is_long = np.bincount(number, sizes, len(runs)) >= _LONG_RUN * runs
+        sizes = np.where(is_long[number], 0, sizes)
+        addresses = np.repeat(self.runs[:, 0] - (sizes.cumsum() - sizes), sizes)
+        addresses += np.arange(len(addresses))
+        short = np.column_stack([np.repeat(number, sizes), addresses, np.ones_like(addresses)])
+        long = np.column_stack([np.arange(len(runs)), bounds[:-1], bounds[1:]])[is_long]
+        return long, Scattered(np.concatenate([short, *self._weighted]), self._starts)
 
     def count(self, batch: Batch) -> tuple[np.ndarray, np.ndarray | None]:
         """The layers' counts [layers, TALLIES, steps, samples], and the cores' [rows, samples,
@@ -185,9 +182,9 @@ class Counters:
         # Delays read before the first slot, and a spare row comes before the first class.
         totals = aligned_zeros((1 + self._classes, width), self.narrow)[1:]
         tiles = np.arange(len(slots.restarts)) if batch.resumes else np.sort(slots.tiles)
-        tally(batch.trains, tiles, self.class_runs, self.runs, totals)
-        for kernel, *arguments in self.weighted:
-            kernel(batch.trains, tiles, *arguments, totals)
+        long, scattered = self._walks
+        tally(batch.trains, tiles, long, self.runs, totals)
+        scattered.count(batch.trains, totals)
         tallies = self._combined(batch, totals, range(self.tallies), self.wide)
         tallies = slots.by_sample(tallies.astype(np.int64, copy=False))
         tallies = tallies.reshape(*self.shape, *tallies.shape[1:]).swapaxes(2, 3)

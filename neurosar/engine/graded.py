@@ -1,5 +1,6 @@
 """Synapses that read values, such as an image or graded spikes, by the method that suits them."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -90,7 +91,11 @@ def suits(node: Synapses) -> bool:
 class GradedSynapses:
     """They sum as `evaluate` does: integers exactly, and floats in 64 bits."""
 
-    def __init__(self, node: Synapses, source: Shape) -> None:
+    def __init__(self, node: Synapses, source: Shape, limit: int | None = None) -> None:
+        """`limit` is a size that no value of the source can pass, if one is known."""
+        self.spare_rooms: list[np.ndarray] = []
+        """Memory that earlier batches left. Fresh pages would cost more than the sums in them."""
+        self._spare_frames: list[np.ndarray] = []
         self.node, is_real = node, node.weight.dtype.kind == "f"
         self.dtype, self.wide, self.narrow = (
             (np.float32, np.float64, np.float32) if is_real else (np.int32, np.int32, np.int16)
@@ -114,6 +119,8 @@ class GradedSynapses:
         self.pixels = unit * lanes.unit_width + pixel * lanes.channels
         # Without a shift, a sum that wraps around in 32 bits does just what `evaluate` does.
         self.gain = float(np.abs(self.weight, dtype=float).sum((1, 2)).max()) if node.shift else 0
+        is_safe = limit and limit < 1 << 15 and self.gain * limit < 1 << 31 and not is_real
+        self.limit = limit if is_safe else None
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """The sums [n, *shape] of some rows of values."""
@@ -129,7 +136,7 @@ class GradedSynapses:
 
     def weigh(self, rows: np.ndarray, sums: np.ndarray) -> None:
         """Put the sums of some rows of values into a `room`."""
-        largest = _largest(rows)
+        largest = self.limit or _largest(rows)
         if rows.dtype != self.dtype or self.gain * largest >= 1 << 31:
             sums[...] = self.layout.to_lanes(evaluate(self.node, [rows]), self.dtype)
         elif self.is_narrow and largest < 1 << 15 and self._is_busy(rows):
@@ -152,7 +159,7 @@ class GradedSynapses:
 
     def _is_busy(self, rows: np.ndarray) -> bool:
         """Whether it takes longer to skip the zeros than to multiply them."""
-        some, (outputs, taps, inputs) = rows[:: len(rows) // 5 + 1], self.weight.shape
+        some, (outputs, taps, inputs) = rows[:: len(rows) // 3 + 1], self.weight.shape
         stretch = _STRETCH + _LISTED_TERM * inputs * np.count_nonzero(some) / some.size
         listed = _LISTING * rows[0].size / self.pixels.size + -(-outputs // LANES) * taps * stretch
         return len(self._strips.offsets) * round_up(len(rows) * self.pixels.size, 4) < (
@@ -164,10 +171,14 @@ class GradedSynapses:
         channels, height, width = self.maps
         size = sides[0] * sides[1] * channels
         # A window's last pair may reach one past its end.
-        flat = np.zeros(len(rows) * size + 1, self._strips.weights.dtype)[:-1].reshape(-1, size)
+        frames = reused(self._spare_frames, len(rows) * size + 1)
+        if frames is None:
+            frames = np.zeros(len(rows) * size + 1, self._strips.weights.dtype)
+        flat = frames[: len(rows) * size].reshape(-1, size)
         maps = flat.reshape(-1, *sides, channels)
         maps[:, top : top + height, left : left + width] = self.as_maps(rows)
         multiply(flat, self._strips, corners, self.pixels, working_places(), sums)
+        self._spare_frames.append(frames)
 
     @cached_property
     def _frame(self) -> tuple[list[int], list[int], np.ndarray]:
@@ -215,6 +226,14 @@ class GradedSynapses:
         channels, height, width = self.maps
         size, starts = rows * channels * height * width, (rows, height + 1, width + 1)
         return np.zeros(starts, np.int64), np.empty(size, np.int64), np.empty(size, self.wide)
+
+
+def reused(spare: list[np.ndarray], rows: int) -> np.ndarray | None:
+    """Take one of these arrays, if it is so long and no other thread has it."""
+    with suppress(IndexError):
+        if len(found := spare.pop()) >= rows:
+            return found
+    return None
 
 
 def _largest(values: np.ndarray) -> int:

@@ -226,7 +226,7 @@ def _fire_plainly(
             if has_extra:
                 extra = _extra(neurons, state, tile * TILE + bit, block, unit)
                 u += shifted(extra, INPUT_SHIFT)
-                sizes = either(sizes, too_large(summed, neurons.sum_shift, extra))
+                sizes = widened(sizes, summed, extra)  # their shifts could hide an overflow
             if is_watched:
                 spikes = _note_activity(spikes, bit, v, above, u, bias, reset)
             v = _integrate(v, above, u + bias, beta, threshold, reset, short)

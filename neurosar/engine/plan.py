@@ -161,7 +161,11 @@ class Plan:
 
     def _graded_synapses(self, names: Iterable[str]) -> dict[str, GradedSynapses]:
         found = [cast(n.Synapses, self.nodes[name]) for name in names]
-        return {s.name: GradedSynapses(s, self.nodes[s.sources[0]].shape) for s in found}
+        limits = {node.name: node.limit for node in self.inputs}
+        return {
+            s.name: GradedSynapses(s, self.nodes[s.sources[0]].shape, limits.get(s.sources[0]))
+            for s in found
+        }
 
     def _find_populations(self, network: Network) -> None:
         """Decide which synapses go through tables, and on which neurons they end."""

@@ -113,6 +113,8 @@ class Population:
                     advance(*self.arguments(batch, *part, self.scratch(len(scratch.codes), False)))
             if step in (None, len(slots.of) - 1):
                 self._spare.append(scratch)
+                if fused:
+                    fused.synapses.spare_rooms.append(room[0])
             for trace, kept in zip(traces, (batch.currents, batch.voltages, sent), strict=True):
                 if not trace.size:
                     continue

@@ -292,6 +292,26 @@ def joined(typing: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
+def zipped(typing: Any, low: Any, high: Any) -> Any:
+    """Unsigned lanes of twice the width, with those of two vectors as their halves."""
+    result = Vector(types.Integer.from_bitwidth(2 * low.dtype.bitwidth, False), low.lanes)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        picks = [lane + half for lane in range(low.lanes) for half in (0, low.lanes)]
+        return builder.bitcast(shuffle(builder, *args, picks), context.get_value_type(result))
+
+    return result(low, high), lower
+
+
+@intrinsic
+def as_bytes(typing: Any, vector: Any) -> Any:
+    result = Vector(types.uint8, vector.lanes * vector.dtype.bitwidth // 8)
+    return result(vector), lambda context, builder, _, args: builder.bitcast(
+        args[0], context.get_value_type(result)
+    )
+
+
+@intrinsic
 def count(typing: Any, mask: Any) -> Any:
     """How many lanes of a mask are true."""
     return types.int64(mask), lambda _, builder, __, args: builder.ctpop(as_word(builder, args[0]))

@@ -23,13 +23,9 @@ from neurosar.engine.simd import (
 from neurosar.engine.slots import TILE
 from neurosar.support.jit import inlined, kernel
 
-CHUNK_LANES = LANES // 2
 _FETCHED_AHEAD = 1 << 17
-_SHORT_RUN = 24
 _COMBINED_SLOTS = 8 * WORD
 """Enough for the processor to fetch each row ahead, and few enough for all to stay in the cache."""
-_BITS = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little")
-"""The eight bits of each byte, one after another."""
 _FIRST_BYTES = np.repeat(np.array([255, 0], np.uint8), WORD)
 
 
@@ -50,9 +46,15 @@ def pack(
     second = tiles[0] * TILE + 1
     apart = step[second] * step_stride + sample[second] * sample_stride
     ahead = 1024 if size >= 4096 else TILE * apart * (apart <= min(step_stride, sample_stride))
+    end = max(0, (len(spikes) - 1) * step_stride) + max(0, (spikes.shape[1] - 1) * sample_stride)
+    is_input = load(_FIRST_BYTES, WORD - min(size, LANES), LANES) != 0
     for tile in tiles:
-        for first in range(0, size if size >= LANES else 0, LANES):
-            i = min(first, size - LANES)  # the last run overlaps the one before
+        is_inside = True  # a short row is read with what follows it, if the array goes on that far
+        for slot in range(tile * TILE, tile * TILE + TILE * (size < LANES)):
+            row = peek(step, slot) * step_stride + peek(sample, slot) * sample_stride
+            is_inside &= row + LANES <= end + size
+        for first in range(0, size * is_inside, LANES):
+            i = max(0, min(first, size - LANES))  # the last run overlaps the one before
             packed = wrong = nothing = zeros(spikes, LANES)  # narrowing each mask would be slow
             # Eight streams at once keep more of the memory busy than one after another.
             for slot in range(tile * TILE + TILE - 1, tile * TILE - 1, -1):
@@ -62,10 +64,10 @@ def pack(
                     prefetch(spikes, row + i + line + ahead)
                 spike = settled(where(x != 0, 1, nothing))
                 packed, wrong = packed + packed + spike, settled(where(x != spike, 1, wrong))
-            others |= as_bits(wrong != 0)
-            bits = convert(convert(packed, np.int32), trains)
+            others |= as_bits((wrong != 0) & is_input)
+            bits = where(is_input, convert(convert(packed, np.int32), trains), 0)
             store(trains, tile * trains.shape[1] + start + i, bits)
-        for bit in range(TILE if size < LANES else 0):
+        for bit in range(0 if is_inside else TILE):
             given = spikes[step[tile * TILE + bit], sample[tile * TILE + bit]]
             for i in range(size):
                 others |= given[i] != 0 and given[i] != 1
@@ -162,26 +164,23 @@ def _by_slot(a: Vec, b: Vec, c: Vec, d: Vec) -> Vec:
 def tally(
     trains: np.ndarray,
     tiles: np.ndarray,
-    class_runs: np.ndarray,
+    classes: np.ndarray,
     runs: np.ndarray,
     totals: np.ndarray,
 ) -> None:
-    """The spikes of each class, into [classes, slots]. A class is runs (start, stop)."""
+    """The spikes of each class, into [classes, slots].
+
+    A class is (number, first run, stop), and a run is (start, stop).
+    """
     for tile in tiles:
         row = tile * trains.shape[1]
         # Runs hop about a layer, which hides them from the processor's own prefetching.
         ahead = row + _FETCHED_AHEAD
-        for index in range(len(class_runs) - 1):
+        for index in range(len(classes)):
             a = b = c = d = nothing = zeros(trains, WORD)
             sums, words = zeros(totals, TILE), 0
-            for run in range(peek(class_runs, index), peek(class_runs, index + 1)):
+            for run in range(peek(classes, 3 * index + 1), peek(classes, 3 * index + 2)):
                 start, stop = row + peek(runs, 2 * run), row + peek(runs, 2 * run + 1)
-                if stop - start <= _SHORT_RUN:
-                    few = zeros(trains, TILE)
-                    for address in range(start, stop):
-                        few += load(_BITS, TILE * np.int64(peek(trains, address)), TILE)
-                    sums += convert(few, totals)
-                    continue
                 for word in range(start, stop, WORD):
                     x = load(trains, word, WORD)
                     prefetch(trains, ahead)
@@ -198,82 +197,7 @@ def tally(
                         words = 0
             if words:
                 sums += convert(_by_slot(a, b, c, d), totals)
-            store(totals, index * totals.shape[1] + tile * TILE, sums)
-
-
-@kernel
-def weigh(
-    trains: np.ndarray,
-    tiles: np.ndarray,
-    classes: np.ndarray,
-    chunks: np.ndarray,
-    weights: np.ndarray,
-    totals: np.ndarray,
-) -> None:
-    """Like `tally`, for classes in which each address has a weight of its own.
-
-    A class is (number, first chunk, stop), and a chunk (address, offset into `weights`) for
-    CHUNK_LANES addresses. A class's weights may add up to an eighth of what their type holds.
-    """
-    for tile in tiles:
-        row = tile * trains.shape[1]
-        for index in range(len(classes)):
-            a = b = c = d = e = f = g = h = zeros(weights, CHUNK_LANES)
-            for chunk in range(classes[index, 1], classes[index, 2]):
-                x = convert(load(trains, row + peek(chunks, 2 * chunk), CHUNK_LANES), weights)
-                w = load(weights, peek(chunks, 2 * chunk + 1), CHUNK_LANES)
-                a, b, c, d = a + (x & 1) * w, b + (x & 2) * w, c + (x & 4) * w, d + (x & 8) * w
-                x = x >> 4
-                e, f, g, h = e + (x & 1) * w, f + (x & 2) * w, g + (x & 4) * w, h + (x & 8) * w
-            sums = totals[classes[index, 0], tile * TILE :]
-            sums[0], sums[1], sums[2], sums[3] = (
-                total(a),
-                total(b) >> 1,
-                total(c) >> 2,
-                total(d) >> 3,
-            )
-            sums[4], sums[5], sums[6], sums[7] = (
-                total(e),
-                total(f) >> 1,
-                total(g) >> 2,
-                total(h) >> 3,
-            )
-
-
-@inlined
-def _spikes(trains: np.ndarray, tile: int, address: int, like: np.ndarray) -> Vec:
-    """The spikes of one address in each slot of a tile."""
-    byte = np.int64(peek(trains, tile * trains.shape[1] + address))
-    return convert(load(_BITS, TILE * byte, TILE), like)
-
-
-@kernel
-def weigh_few(
-    trains: np.ndarray,
-    tiles: np.ndarray,
-    classes: np.ndarray,
-    addresses: np.ndarray,
-    weights: np.ndarray,
-    totals: np.ndarray,
-) -> None:
-    """Count as `weigh` does, for addresses that lie too far apart to be taken in chunks."""
-    last = len(tiles) - 1
-    for first in range(0, len(tiles), 4):  # four tiles share the reading of the entries
-        p, q = tiles[first], tiles[min(first + 1, last)]
-        r, s = tiles[min(first + 2, last)], tiles[min(first + 3, last)]
-        for index in range(len(classes)):
-            a = b = c = d = zeros(totals, TILE)
-            for entry in range(classes[index, 1], classes[index, 2]):
-                address, weight = peek(addresses, entry), peek(weights, entry)
-                a += _spikes(trains, p, address, totals) * weight
-                b += _spikes(trains, q, address, totals) * weight
-                c += _spikes(trains, r, address, totals) * weight
-                d += _spikes(trains, s, address, totals) * weight
-            start = classes[index, 0] * totals.shape[1]
-            store(totals, start + p * TILE, a)
-            store(totals, start + q * TILE, b)
-            store(totals, start + r * TILE, c)
-            store(totals, start + s * TILE, d)
+            store(totals, peek(classes, 3 * index) * totals.shape[1] + tile * TILE, sums)
 
 
 @kernel

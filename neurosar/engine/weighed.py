@@ -7,7 +7,7 @@ import numpy as np
 
 from neurosar.engine.batch import Values
 from neurosar.engine.events import SparseValues
-from neurosar.engine.graded import GradedSynapses
+from neurosar.engine.graded import GradedSynapses, reused
 from neurosar.engine.slots import TILE, Slots
 
 _PIECE_BYTES = 2 << 20
@@ -33,12 +33,15 @@ class Weighed(Values):
 
     def room(self, slots: Slots) -> tuple[np.ndarray, np.ndarray]:
         """Memory for `pieces`: the sums [rows, lanes], and the row of each slot."""
-        if self._is_whole(slots):
-            self.synapses.weigh(self.source.rows, sums := self.synapses.room(slots.of.shape[1]))
-            return sums, slots.sample
         tiles = _PIECE_BYTES // (4 * TILE * self.synapses.layout.size)
         rows = TILE * min(max(tiles, 1), len(slots.tiles))
-        return self.synapses.room(rows), np.zeros(len(slots.step), np.int64)
+        rows = slots.of.shape[1] if self._is_whole(slots) else rows
+        sums = reused(self.synapses.spare_rooms, rows)
+        sums = self.synapses.room(rows) if sums is None else sums
+        if self._is_whole(slots):
+            self.synapses.weigh(self.source.rows, sums[:rows])
+            return sums, slots.sample
+        return sums, np.zeros(len(slots.step), np.int64)
 
     def pieces(
         self, slots: Slots, tiles: np.ndarray, sums: np.ndarray, row_of: np.ndarray
@@ -55,7 +58,8 @@ class Weighed(Values):
             if self._is_sparse and isinstance(source, SparseValues):
                 self.synapses.scatter(source.entries, mine, sums[: len(mine)])
             else:
-                rows = source.rows[slots.sample[mine] if self.static else mine]
+                span = mine if slots.groups else slice(mine[0], mine[-1] + 1)
+                rows = source.rows[slots.sample[span] if self.static else span]
                 self.synapses.weigh(rows, sums[: len(mine)])
             yield piece
 
