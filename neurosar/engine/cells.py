@@ -8,6 +8,7 @@ import numpy as np
 
 from neurosar.engine.lanes import Lanes
 from neurosar.engine.scratch import CHUNK
+from neurosar.engine.shuffles import shuffled_cycles
 from neurosar.engine.simd import LANES
 from neurosar.engine.slots import TILE
 from neurosar.engine.walks import MAX_SPAN
@@ -174,6 +175,7 @@ def choose_cells(
             lanes.units == 1
         )
         encoding = cells.inputs / bits * (1.5 if bits == 8 else 3.5) / TILE
+        shuffled = shuffled_cycles(8 * codes * cells.span, blocks, workload.row_bytes > 2 * LANES)
 
         def cycles(busy: float, streamed: bool) -> float:
             events, loops = codes * (1 - (1 - busy) ** bits), math.ceil(codes / 64)
@@ -186,6 +188,7 @@ def choose_cells(
             else:
                 work += events * (lines * per_line + miss)
                 work += min(events * lines, table_lines / uses) * _CYCLES_PER_COLD_LINE
+            work = min(work, shuffled) if lanes.units > 1 else work
             return (blocks * work + encoding) * len(cells.columns) / lanes.columns
 
         may_stream = lanes.units == 1 and not workload.stepwise
