@@ -65,7 +65,7 @@ def _busy_share(scratch: Scratch, tiles: int) -> float:
 @inlined
 def _is_for_shuffles(trains: np.ndarray, tiles: np.ndarray, lookups: Lookups) -> bool:
     """Whether enough codes hold a spike, judged by a few. It never changes a result."""
-    if not lookups.shuffles.tables.size:
+    if not (lookups.shuffles.tables.size and len(lookups.copies)):
         return False
     events = 0
     for probe in range(_PROBES):
@@ -222,7 +222,7 @@ def advance(
                 elif shuffled:
                     own = lookups.bundle_segments[bundle], lookups.bundle_segments[bundle + 1]
                     gather_shuffled(lookups.shuffles, neurons, scratch, own, first, units)
-                else:
+                elif len(lookups.copies) or code is not None:  # else the sums stay zeros
                     gather(lookups, neurons, scratch, bundle, first, units, busy, state.used)
                 for part in range(
                     min(lookups.bundle, neurons.width // LANES - bundle * lookups.bundle)
