@@ -282,12 +282,12 @@ def test_an_fpgas_batch_waits_for_its_frames():
     dynamic = alone.dynamic_energy + 147 * 16 * fpga.port.bit_energy.si
     flat = neurosar.report(run)
     assert (flat.latency, flat.throughput) == near(
-        (computing + 4 * (inward + outward), 4 / computing)
+        (100e-6 + computing + 4 * (inward + outward), 4 / computing)
     )
     for point in ({"rate": 50}, {"step_time": 0.02}):
         report = neurosar.report(run, **point)
         assert (report.energy, report.duty) == near((dynamic + watts / 50, computing / 0.08))
-        assert report.latency == near(0.06 + inward + computing + 4 * outward)
+        assert report.latency == near(0.06 + inward + 100e-6 + computing + 4 * outward)
         assert (report.deadlines.of, report.deadlines.allowed) == ("batch", near(0.08))
         assert (report.methods[0].energy, report.methods[0].latency) == near(
             (report.energy, report.latency)

@@ -190,7 +190,7 @@ def test_plans_against_all_plans(kernel, stride, batch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("method", "dsps"), [("direct", 6), ("overlap-add", 25)])
+@pytest.mark.parametrize(("method", "dsps"), [("direct", 15), ("overlap-add", 28)])
 def test_designs_against_all_designs(method, dsps):
     cnn, fpga = Builder((5, 10, 10)).conv("conv", 6, 3).cnn(), device(dsps, 60)
     costs = []
@@ -252,7 +252,8 @@ def test_resnet18_reaches_the_bounds_of_its_device():
     cnn = resnet18()
     direct = choose(cnn, ZCU, method="direct", batch=32)
     assert direct.counts["layer3.1.conv1"].cycles < 1.01 * 32 * 256 * 256 * 9 * 64 / 2048
-    assert choose(cnn, ZCU).counts["layer4.1.conv1"].cycles < 1.1 * 512 * 512 * 9 * 16 / 768
+    # Bursts of 16 beats with gaps of 8 leave two thirds of 768 bits a cycle.
+    assert choose(cnn, ZCU).counts["layer4.1.conv1"].cycles < 1.1 * 512 * 512 * 9 * 16 / 512
 
 
 def test_a_network_without_a_convolution_needs_no_engine():

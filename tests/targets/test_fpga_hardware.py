@@ -118,8 +118,8 @@ def test_wide_products_take_several_multipliers():
     # Each of the 8 requantisers cuts a sum into three slices, and takes a block for each.
     assert [dsps(each, 16) for each in (ZYNQ, ZCU, STRATIX)] == [32 + 24, 32 + 24, 16 + 24]
     # Transformed inputs have 8 bits more: 24 x 16, and then 26 x 18.
-    assert [dsps(each, 16, 2) for each in (ZYNQ, ZCU, STRATIX)] == [32 + 24, 32 + 24, 32 + 24]
-    assert [dsps(each, 18, 2) for each in (ZYNQ, ZCU, STRATIX)] == [64 + 24, 32 + 24, 32 + 24]
+    assert [dsps(each, 16, 4) for each in (ZYNQ, ZCU, STRATIX)] == [32 + 24, 32 + 24, 32 + 24]
+    assert [dsps(each, 18, 4) for each in (ZYNQ, ZCU, STRATIX)] == [64 + 24, 32 + 24, 32 + 24]
 
 
 def test_two_8_bit_products_share_a_multiplier_that_is_wide_enough():
