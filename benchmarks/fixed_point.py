@@ -1,78 +1,170 @@
-"""Does a pretrained CNN keep its answers in the FPGA's fixed point, and how long does that take?
+"""Does a CNN keep its answers in the FPGA's fixed point, and how long does that take?
 
-python benchmarks/fixed_point.py answers [METHOD ...] [--bits 16 12 8] [--side 128] [--crops 256]
-python benchmarks/fixed_point.py seconds [METHOD ...] [--side 224]
+python benchmarks/fixed_point.py answers [METHOD ...] [--model NAME] [--bits 16 8] [--crops 512]
+python benchmarks/fixed_point.py seconds [METHOD ...] [--bits 16 8]
+python benchmarks/fixed_point.py accuracy FOLDER [--bits 16 8]
 
-Needs timm and scikit-learn, and downloads `--model`. The images are those of pretrained_cnn.py, and
-32 further crops calibrate. Each method has the design and plans that the search finds on a ZCU102.
+`answers` and `seconds` need timm, scikit-learn and scikit-image, and download `--model`. Their
+images are seeded crops of the right two thirds of nine photographs, and 64 crops of the left thirds
+calibrate. Each method has the design and plans that the search finds on a ZCU102. The methods
+`ort-minmax`, `ort-entropy` and `ort-percentile` are ONNX Runtime's static quantiser at 8 bits, with
+a scale for each channel of weights. `accuracy` trains a small CNN on the FOLDER's train.npz, and
+scores it on test.npz.
 """
 
 import argparse
 import time
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import timm
-from pretrained_cnn import crops, logits
+import torch
+from matplotlib.cbook import get_sample_data
+from PIL import Image
+from pretrained_cnn import logits
+from sklearn.datasets import load_sample_images
 from timing import best_seconds, header, row
+from torch import nn
+from torchvision import transforms
 
-from neurosar.fpga import METHODS
 from neurosar.fpga.datapath import Datapath, calibrate
 from neurosar.fpga.design import Words
 from neurosar.fpga.importing import import_cnn
+from neurosar.fpga.samples import CALIBRATION_IMAGES
 from neurosar.fpga.search import choose
 from neurosar.targets.fpga import load_fpga
 
-CALIBRATING = 32
+PHOTOGRAPHS = "astronaut.png chelsea.png coffee.png ihc.png motorcycle_left.png rocket.jpg"
+RANGES = {"ort-minmax": "MinMax", "ort-entropy": "Entropy", "ort-percentile": "Percentile"}
 
 
-def chosen(cnn, method, bits, spectra):
+def crops(count, settings, side, left, right):
+    folder = Path(find_spec("skimage").origin).with_name("data")
+    files = [*(folder / name for name in PHOTOGRAPHS.split()), get_sample_data("grace_hopper.jpg")]
+    whole = [*map(Image.open, files), *map(Image.fromarray, load_sample_images().images)]
+    parts = [x.convert("RGB").crop((x.width * left, 0, x.width * right, x.height)) for x in whole]
+    crop = transforms.Compose(
+        [
+            transforms.RandomResizedCrop(side, scale=(0.05, 1)),
+            transforms.RandomHorizontalFlip(),
+            transforms.ToTensor(),
+            transforms.Normalize(settings["mean"], settings["std"]),
+        ]
+    )
+    torch.manual_seed(0)
+    return torch.stack([crop(parts[n % len(parts)]) for n in range(count)])
+
+
+def chosen(cnn, method, bits, spectra=None):
     choice = choose(cnn, load_fpga("zcu102"), method=method, words=Words.of(bits), spectra=spectra)
     return choice.design, choice.plans, choice.batch
 
 
-def answers(cnn, seen, images, expected, arguments):
-    header("method", "bits", "top-1 answers kept", "rms change of a logit", "overflows")
-    for bits in arguments.bits:
-        for method in arguments.methods:
-            datapath = Datapath(cnn, *chosen(cnn, method, bits, arguments.spectra), seen)
-            outputs, overflows = datapath.run(images)
-            found = outputs.reshape(expected.shape)
-            kept = (found.argmax(1) == expected.argmax(1)).sum()
-            change = np.sqrt(np.mean((found - expected) ** 2))
-            count = sum(sum(places.values()) for places in overflows.values())
-            row(method, bits, f"{kept} of {len(images)}", f"{change:.2g}", count)
+def by_onnx_runtime(model, ranging, images, method):
+    from onnxruntime import InferenceSession, quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        batches = iter(ranging.split(1))
+
+        def get_next(self):
+            return next(({"x": batch.numpy()} for batch in self.batches), None)
+
+    with TemporaryDirectory() as folder:
+        plain, ready, small = (f"{folder}/{name}.onnx" for name in ("plain", "ready", "small"))
+        torch.onnx.export(model, ranging[:1], plain, input_names=["x"], dynamo=False)
+        quantization.quant_pre_process(plain, ready, skip_symbolic_shape=True)
+        quantization.quantize_static(
+            ready,
+            small,
+            Reader(),
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            calibrate_method=quantization.CalibrationMethod[RANGES[method]],
+        )
+        session = InferenceSession(small)
+        return np.concatenate([session.run(None, {"x": x.numpy()})[0] for x in images.split(1)])
 
 
-def seconds(cnn, seen, images, arguments):
-    header("method", "preparing and a first image", "one image", "an image, of 8")
-    Datapath(cnn, *chosen(cnn, "overlap-add", 16, None), seen).run(images[:1])
+def answers(model, ranging, images, arguments, labels=None):
+    cnn, expected = import_cnn(model, images.shape[1:]), logits(model, images).numpy()
+    seen = calibrate(cnn, ranging.numpy())
+
+    def score(method, bits, found):
+        kept = (found.argmax(1) == expected.argmax(1)).sum()
+        change = np.sqrt(np.mean((found - expected) ** 2))
+        right = "" if labels is None else f"{np.mean(found.argmax(1) == labels):.1%}"
+        row(method, bits, f"{kept} of {len(images)}", f"{change:.2g}", right)
+
+    header("method", "bits", "top-1 answers kept", "rms change of a logit", "accuracy")
+    score("float", 32, expected)
     for method in arguments.methods:
-        choice, start = chosen(cnn, method, 16, arguments.spectra), time.perf_counter()
-        datapath = Datapath(cnn, *choice, seen)
-        datapath.run(images[:1])
-        found = [time.perf_counter() - start]
-        for count in 1, 8:
-            found.append(best_seconds(lambda n=count, d=datapath: d.run(images[:n]), 0, 1) / count)
-        row(method, *(f"{each:.2f} s" for each in found))
+        if method in RANGES:
+            score(method, 8, by_onnx_runtime(model, ranging, images, method))
+            continue
+        for bits in arguments.bits:
+            datapath = Datapath(cnn, *chosen(cnn, method, bits, arguments.spectra), seen)
+            score(method, bits, datapath.run(images.numpy()).outputs.reshape(expected.shape))
+
+
+def seconds(model, ranging, images, arguments):
+    cnn, images = import_cnn(model, images.shape[1:]), images.numpy()
+    Datapath(cnn, *chosen(cnn, "direct", 16), images[:1]).run(images[:1])
+    start = time.perf_counter()
+    seen = calibrate(cnn, ranging.numpy())
+    print(f"Calibrating on {len(ranging)} images takes {time.perf_counter() - start:.1f} s.\n")
+    header("method", "bits", "preparing and a first image", "one image", "an image, of 10")
+    for method in (each for each in arguments.methods if each not in RANGES):
+        for bits in arguments.bits:
+            choice, start = chosen(cnn, method, bits, arguments.spectra), time.perf_counter()
+            path = Datapath(cnn, *choice, seen)
+            path.run(images[:1])
+            found = [time.perf_counter() - start]
+            found += [best_seconds(lambda n=n, p=path: p.run(images[:n]), 0, 2) / n for n in (1, 10)]
+            row(method, bits, *(f"{each:.3f} s" for each in found))
+
+
+def trained(images, labels, epochs=12):
+    torch.manual_seed(0)
+    widths, layers = (images.shape[1], 16, 32, 64, 64), []
+    for inputs, outputs in zip(widths, widths[1:], strict=False):
+        layers += [nn.Conv2d(inputs, outputs, 3), nn.BatchNorm2d(outputs), nn.ReLU()]
+        layers.append(nn.MaxPool2d(2))
+    model = nn.Sequential(*layers, nn.Flatten(), nn.LazyLinear(int(labels.max()) + 1))
+    model(images[:2])
+    optimiser = torch.optim.AdamW(model.parameters())
+    rates = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, epochs * -(-len(images) // 32))
+    for _ in range(epochs):
+        for some in torch.randperm(len(images)).split(32):
+            optimiser.zero_grad()
+            moved = images[some].roll(torch.randint(-3, 4, (2,)).tolist(), (2, 3))
+            nn.functional.cross_entropy(model(moved), labels[some]).backward()
+            optimiser.step()
+            rates.step()
+    return model.eval()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["answers", "seconds"])
-    parser.add_argument("methods", nargs="*", default=["auto", *METHODS])
+    parser.add_argument("table", choices=["answers", "seconds", "accuracy"])
+    parser.add_argument("methods", nargs="*", default=["auto", "ort-minmax"])
     parser.add_argument("--model", default="resnet18.a1_in1k")
-    parser.add_argument("--bits", type=int, nargs="+", default=[16, 12, 8])
+    parser.add_argument("--bits", type=int, nargs="+", default=[16, 8])
     parser.add_argument("--spectra", choices=["stored", "on-chip"])
-    parser.add_argument("--side", type=int, default=128)
-    parser.add_argument("--crops", type=int, default=256)
+    parser.add_argument("--side", type=int, default=224)
+    parser.add_argument("--crops", type=int, default=512)
     arguments = parser.parse_args()
-    model = timm.create_model(arguments.model, pretrained=True).eval()
-    shape = 3, arguments.side, arguments.side
-    images = crops(CALIBRATING + arguments.crops, model.pretrained_cfg | {"input_size": shape})
-    cnn, start = import_cnn(model, shape), time.perf_counter()
-    seen, scored = calibrate(cnn, images[:CALIBRATING].numpy()), images[CALIBRATING:]
-    if arguments.table == "answers":
-        answers(cnn, seen, scored.numpy(), logits(model, scored).numpy(), arguments)
+    if arguments.table == "accuracy":
+        folder, arguments.methods = Path(arguments.methods[0]), parser.get_default("methods")
+        train, test = (np.load(folder / f"{part}.npz") for part in ("train", "test"))
+        known, scored = (torch.tensor(part["images"]) / 255 for part in (train, test))
+        model = trained(known, torch.tensor(train["labels"]).long())
+        ranging = known[np.linspace(0, len(known) - 1, CALIBRATION_IMAGES).round()]
+        answers(model, ranging, scored, arguments, test["labels"])
     else:
-        print(f"Calibrating takes {(time.perf_counter() - start) / CALIBRATING:.2f} s an image.\n")
-        seconds(cnn, seen, scored.numpy(), arguments)
+        model = timm.create_model(arguments.model, pretrained=True).eval()
+        settings = model.pretrained_cfg, arguments.side
+        ranging = crops(CALIBRATION_IMAGES, *settings, 0, 1 / 3)
+        scored = crops(arguments.crops if arguments.table == "answers" else 10, *settings, 1 / 3, 1)
+        {"answers": answers, "seconds": seconds}[arguments.table](model, ranging, scored, arguments)

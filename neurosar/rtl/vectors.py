@@ -23,7 +23,7 @@ def write_vectors(folder: Path, case: Case) -> None:
     regions = {
         "registers": (registers[:, None], REGISTER_BITS),
         "dram": (settings[:, None], REGISTER_BITS),
-        "inputs": (lanes.inputs_on_lanes(case.inputs + layer.zeros[0], layout), words.activation),
+        "inputs": (lanes.inputs_on_lanes(case.inputs, layout) + layer.zeros[0], words.activation),
         "kernels": (kernel_beats(layer), words.transformed),
         "biases": (lanes.bias_on_lanes(layer.bias, layout), words.spectrum),
         "outputs": (_expected(case), words.activation + 1),

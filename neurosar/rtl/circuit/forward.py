@@ -53,7 +53,7 @@ def row_fft(m: Module, parts: Parts) -> None:
         tap = wrapped(word, words.transformed).shift_left(words.spectrum - words.transformed - 1)
         pixel = wrapped(word, words.activation) - wrapped(parts.layer.input_zero, words.activation)
         sample = Mux(kernel, tap, pixel.shift_left(words.spectrum - words.activation - 2))
-        lanes.append(Complex(wire(m, Mux(has_pixel, sample, 0), "sample"), zero))
+        lanes.append(Complex(wire(m, Mux(has_pixel, sample, zero), "sample"), zero))
     valid = delayed(m, working, "valid", 2, reset=True)
     result = transform(m, parts, Samples(valid, lanes), inverse=False)
     address = Cat(rows.landing, result.index, result.line)
