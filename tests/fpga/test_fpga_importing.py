@@ -207,6 +207,31 @@ def test_a_convnext_block_makes_no_layer_of_its_permutes(turn):
     assert not {"Gather", "Host"} & set(found)
 
 
+def normalised(x, axis, epsilon=1e-6):
+    centred = x - x.mean(axis, keepdim=True)
+    return centred / torch.sqrt(centred.pow(2).mean(axis, keepdim=True) + epsilon)
+
+
+@pytest.mark.parametrize("axis", [1, -1])
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        (normalised, "LayerNorm"),
+        (lambda x, n: (x - x.mean(n, True)) * (x.var(n, False, True) + 0.1).rsqrt(), "LayerNorm"),
+        (lambda x, n: (x - x.mean(n, True)) / (x.var(n, False, True).sqrt() + 1e-6), "Host"),
+        (lambda x, _: x * (1 + torch.erf(x / 2**0.5)) * 0.5, "gelu"),
+        (lambda x, _: 0.5 * x * (1 + torch.tanh(0.7978846 * (x + 0.044715 * x**3))), "gelu-tanh"),
+        (lambda x, _: 0.5 * x * (1 + torch.erf(x / 1.41)), "Host"),
+    ],
+)
+def test_gelu_and_layer_norm_are_recognised_when_written_out(written, expected, axis):
+    cnn = imported(Net(lambda m, x: written(m.conv(x).movedim(1, axis), axis).movedim(axis, 1)))
+    if "gelu" in expected:
+        assert [layer.activation.function for layer in cnn.layers] == [expected]
+    else:
+        assert "Host" in kinds(cnn) if expected == "Host" else kinds(cnn) == ["Conv", expected]
+
+
 def attention(m, x):
     q, k, v = x.flatten(2)[:, :, None].split([1, 1, 2], 1)
     weights = (q.mT @ k / 3).softmax(-1)

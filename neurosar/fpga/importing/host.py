@@ -46,13 +46,16 @@ class TorchOperator:
     result: int = 0
     """Which of the operator's results it gives."""
     in_place: bool = False
+    has_channels_last: bool = False
+    """Whether the result's last axis is the layer's first."""
 
     def in_torch(self, *maps: Tensor) -> Tensor:
         """Compute the result from the maps of one image."""
         given = self.args, self.kwargs
         given = tree_map_only(Tensor, Tensor.clone, given) if self.in_place else given
         args, kwargs = tree_map_only(Operand, lambda operand: operand.of(maps), given)
-        return tensors_in([self.function(*args, **kwargs)])[self.result]
+        made = tensors_in([self.function(*args, **kwargs)])[self.result]
+        return made.movedim(-1, 0) if self.has_channels_last else made
 
     def __call__(self, *maps: np.ndarray) -> np.ndarray:
         with torch.no_grad(), torch.autocast("cpu", enabled=False):

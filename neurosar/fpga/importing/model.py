@@ -21,6 +21,7 @@ from neurosar.fpga.importing.fusing import Fuser
 from neurosar.fpga.importing.host_runs import merge_host_layers
 from neurosar.fpga.importing.operations import as_map
 from neurosar.fpga.importing.tracing import CnnTracer
+from neurosar.fpga.importing.written_out import recognise
 from neurosar.fpga.subject import ShapeRefused
 from neurosar.models.borrowing import ONE_AT_A_TIME
 from neurosar.models.unsaved import unloaded_tensors
@@ -76,6 +77,7 @@ def import_cnn(
         unloaded = unloaded_tensors(model) if is_loaded else {}
         tracer, output, softmax = _traced(model, images[:1], name, unloaded)
         draft, steps = tracer.draft, dict(tracer.draft.layers)
+        recognise(draft)
         fuser = Fuser(draft)
         fuser.run()
         merge_host_layers(draft, tracer.whole_numbers)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from neurosar.fpga.graph import INPUT, Reshape
-from neurosar.fpga.importing.channels_last import with_channels_first
+from neurosar.fpga.importing.channels_last import turned_layer, with_channels_first
 from neurosar.fpga.importing.draft import Draft
 from neurosar.fpga.importing.host import TorchOperator
 from neurosar.fpga.importing.operations import ACTIVATIONS, Operations, as_map
@@ -86,28 +86,30 @@ class CnnTracer(Tracer):
         returned = super().follow(call)
         results = list(map(id, tensors_in([returned])))
         for given, result in self._lacking:
-            self._write(result, self._on_host(given, result, results.index(id(result))))
+            self._on_host(given, result, results.index(id(result)))
         return returned
 
-    def _on_host(self, call: TorchCall, result: Tensor, place: int) -> str:
+    def _on_host(self, call: TorchCall, result: Tensor, place: int) -> None:
         origins, inputs, shape = self.origins, list[str](), (result.numel(), 1, 1)
         with suppress(Unsupported):
             shape = as_map(result.shape)
+        scores = origins.read(call.args[0], shape) if call.name in _SOFTMAXES else None
+        like = None if scores else turned_layer(origins, call.operands, result)
 
         def stand_in(x: Tensor) -> object:
             return origins.operand(x, inputs) if origins.follows(x) else x.detach().clone()
 
         args, kwargs = tree_map_only(Tensor, stand_in, (call.args, call.kwargs))
-        operator = TorchOperator(call.function, args, kwargs, place, call.in_place)
+        operator = TorchOperator(call.function, args, kwargs, place, call.in_place, bool(like))
         name = self.usual_names.get(call.name, call.name).removeprefix("native_")
         self.draft.label = self._label(name)
-        scores = origins.read(call.args[0], shape) if call.name in _SOFTMAXES else None
+        shape = self.draft.shape(like) if like else shape
         key = self.draft.add(operator.as_layer(name), tuple(inputs), shape)
         if scores:
             self.softmaxes[key] = call.name, scores
         if not result.is_floating_point():
             self.whole_numbers.add(key)
-        return key
+        self._write(result.movedim(-1, 0) if like else result, key)
 
     def _write(self, result: Tensor, key: str) -> None:
         self.origins.write(result, key)
