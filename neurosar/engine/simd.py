@@ -14,15 +14,15 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = numba.config.CPU_FEATURES
-if _FEATURES is None:
-    _FEATURES = binding.get_host_cpu_features().flatten()
+FEATURES = numba.config.CPU_FEATURES
+if FEATURES is None:
+    FEATURES = binding.get_host_cpu_features().flatten()
 
-LANES = 64 if "+avx512bw" in _FEATURES else 32
+LANES = 64 if "+avx512bw" in FEATURES else 32
 """The number of neurons handled at once: as many 16-bit sums as two registers hold."""
 WORD = 64
 """The number of bytes that are tested at once, giving one bit each."""
-PACKED = 32 if "+avx512vbmi2" in _FEATURES else 8
+PACKED = 32 if "+avx512vbmi2" in FEATURES else 8
 """The number of bits that `set_places` takes at once."""
 
 Vec = Any  # a vector exists only inside compiled code
@@ -288,6 +288,26 @@ def joined(typing: Any, first: Any, second: Any) -> Any:
     result = Vector(first.dtype, 2 * first.lanes)
     return result(first, second), lambda _, builder, __, args: shuffle(
         builder, *args, list(range(result.lanes))
+    )
+
+
+@intrinsic
+def zipped(typing: Any, low: Any, high: Any) -> Any:
+    """Unsigned lanes of twice the width, with those of two vectors as their halves."""
+    result = Vector(types.Integer.from_bitwidth(2 * low.dtype.bitwidth, False), low.lanes)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        picks = [lane + half for lane in range(low.lanes) for half in (0, low.lanes)]
+        return builder.bitcast(shuffle(builder, *args, picks), context.get_value_type(result))
+
+    return result(low, high), lower
+
+
+@intrinsic
+def as_bytes(typing: Any, vector: Any) -> Any:
+    result = Vector(types.uint8, vector.lanes * vector.dtype.bitwidth // 8)
+    return result(vector), lambda context, builder, _, args: builder.bitcast(
+        args[0], context.get_value_type(result)
     )
 
 
