@@ -4,7 +4,7 @@ It only ranks. Every figure that a user sees comes from the schedule itself.
 Arrays have the axes [output groups held, plan, lanes], or as many of the last as they depend on.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
@@ -53,11 +53,19 @@ class Holding(NamedTuple):
 
 
 class JobCost(NamedTuple):
-    """The cycles of a job's transfer and of its transform, and all that it moves and computes."""
+    """The cycles of a job's transfer and of its transform, and all that it moves and computes.
+
+    A transfer from the store waits for no other, so it counts as a transform.
+    """
 
     transfer: Numbers
     transform: Numbers
     amounts: Amounts
+
+    def plus(self, transform: Numbers, amounts: Amounts, transfer: Numbers = 0) -> "JobCost":
+        """Adds a further stage, which works beside this job's."""
+        both = Amounts(*(a + b for a, b in zip(self.amounts, amounts, strict=True)))
+        return JobCost(self.transfer + transfer, np.maximum(self.transform, transform), both)
 
 
 class Groups(NamedTuple):
@@ -144,6 +152,25 @@ def packed_transfer(dram: Dram, bits: Numbers, port_bits: Numbers) -> np.ndarray
     return transfer(dram, divided_up(bits, np.minimum(port_bits, dram.bits_per_cycle)), 0)
 
 
+def streamed_transfer(dram: Dram, bits: Numbers, port_bits: Numbers) -> np.ndarray:
+    """Estimates `Dram.cycles_in_stream` for a mean job."""
+    beats = divided_up(bits, np.minimum(port_bits, dram.bits_per_cycle))
+    return beats + divided_up(beats * dram.burst_gap, dram.burst_beats)
+
+
+def moved(
+    request: Request,
+    bits: Numbers,
+    port_bits: Numbers,
+    in_store: Numbers,
+    timing: Callable[[Dram, Numbers, Numbers], np.ndarray] = packed_transfer,
+) -> JobCost:
+    """Describes a job that only moves bits, of which a share lies in the store."""
+    inside = bits * np.asarray(in_store, REAL)
+    by_store, amounts = (inside > 0) * divided_up(bits, port_bits), Amounts(bits - inside, inside)
+    return JobCost(timing(request.dram, bits - inside, port_bits), by_store, amounts)
+
+
 def cost_of(request: Request, cycles: Numbers, amounts: Amounts) -> Numbers:
     if request.objective == "latency":
         return cycles
@@ -180,7 +207,8 @@ def _cycles(work: Work, group_sets: np.ndarray) -> np.ndarray:
     # A transfer of weights holds up a transform for longer than its 1 to 2 buffered jobs last.
     blocking = weights.transfer / np.maximum(work.kernel_jobs, 1, dtype=REAL)
     in_delay, out_delay = (
-        (job.transform > 0) * np.maximum(blocking + job.transfer - 1.5 * job.transform, 0)
+        np.logical_and(job.transform, job.transfer)
+        * np.maximum(blocking + job.transfer - 1.5 * job.transform, 0)
         for job in (input_, output)
     )
     transforming = transforming + np.minimum(groups, blocks / 2) * in_delay
