@@ -76,7 +76,7 @@ def fpga(
     p: Annotated[int | None, Option("--p", help="Pin p: p x p tiles share a transform.")] = None,
     spectra: Annotated[str | None, Option(help="Pin kernel spectra: stored or on-chip.")] = None,
     design: Annotated[
-        Path | None, Option(help="Pin the design: a YAML file, or an earlier run.")
+        Path | None, Option(help="Pin the design: b4096, a YAML file, or an earlier run.")
     ] = None,
     save_design: Annotated[Path | None, Option(help="Write the design as YAML, to edit.")] = None,
     as_json: AsJson = False,

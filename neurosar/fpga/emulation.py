@@ -111,7 +111,8 @@ def emulate(
         fft_size: Pins the side of every transform, a power of two from 4 to 512.
         p: Pins the composite methods to p x p tiles in one transform.
         spectra: Pins the kernels' transforms as "stored" in DRAM or computed "on-chip".
-        design: Pins the accelerator, as a `Design`, a dict, a YAML file, or a run or its file.
+        design: Pins the accelerator, as "b4096", a `Design`, a dict, a YAML file, or a run or its
+            file.
         compare: Whether to search the other methods too, each with its own best design and without
             the pins. By default that is done if the method is "auto" and nothing is pinned.
         progress: Is called with the images done and the images in all, in each step that runs them.

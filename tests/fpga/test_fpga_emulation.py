@@ -75,8 +75,8 @@ def test_narrow_words_are_noted_without_data(model):
     def notes(bits):
         return " ".join(emulate(model, input_shape=SHAPE, bits=bits, design=SMALL).notes)
 
-    assert "any method can lose" in notes(8)
-    assert "any method can lose" not in notes(12)
+    assert "can lose answers" in notes(8)
+    assert "can lose answers" not in notes(12)
 
 
 def test_floats_are_taken_as_they_are(model):

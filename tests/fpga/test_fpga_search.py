@@ -109,14 +109,13 @@ def test_auto_builds_an_engine_only_where_it_pays():
     assert choice(11).plans["conv"].uses_fft
 
 
-def test_auto_takes_what_rounds_least_in_narrow_words():
-    def method(words, kernel=3, name="auto"):
-        cnn = Builder((16, 48, 48)).conv("conv", 16, kernel).cnn()
-        return choose(cnn, ZYNQ, method=name, words=words).plans["conv"].method
+def test_without_images_auto_takes_transforms_only_with_their_guard_bits():
+    def method(words, **options):
+        cnn = Builder((16, 48, 48)).conv("conv", 16, 11).cnn()
+        return choose(cnn, ZYNQ, words=words, **options).plans["conv"].method
 
-    assert method(Words.of(12)) == method(Words.of(11), name="winograd-4") == "winograd-4"
-    assert method(Words.of(11)) == method(Words(spectrum=18)) == "winograd-2"
-    assert method(Words.of(11), 11) == "direct"
+    assert method(Words(spectrum=18)) == method(Words(weight=8)) == "direct"
+    assert "direct" not in (method(Words.of(8)), method(Words(spectrum=18), is_checked=True))
 
 
 @pytest.mark.slow

@@ -40,6 +40,9 @@ def _fit(report: FpgaFigures) -> Words:
 def _accuracy(report: FpgaFigures) -> Words:
     words = report.design["words"]
     widths = f"{words['activation']}-bit activations and {words['weight']}-bit weights"
+    if report.design["widths"]:
+        counts = sorted(Counter(report.layer_bits.values()).items())
+        widths = " and ".join(f"{counted(count, 'layer')} at {bits} bits" for bits, count in counts)
     if not report.samples:
         return "Not measured", [f"Pass data (--data) to compute the answers with {widths}."]
     if has_mismatch(report.findings):

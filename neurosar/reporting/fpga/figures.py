@@ -47,6 +47,12 @@ class FpgaFigures(Figures):
     rtl: RtlCheck
 
     @property
+    def layer_bits(self) -> dict[str, int]:
+        """The width of the weights of each convolution and each linear layer, by its name."""
+        usual = self.design["words"]["weight"]
+        return {layer.name: layer.plan.bits or usual for layer in self.layers if layer.plan}
+
+    @property
     def dsps(self) -> int:
         """An estimate of the DSP blocks that the design takes."""
         return self.resources[0].used

@@ -48,8 +48,10 @@ def summary(report: FpgaFigures) -> dict[str, Cell]:
 def setup(report: FpgaFigures) -> tuple[str, str]:
     """Give the columns `bits` and `mapping` of the run's row in a comparison."""
     widths = dict.fromkeys(map(str, (report.weight_bits, report.activation_bits)))
+    each = sorted(set(report.layer_bits.values()))
+    bits = " and ".join(map(str, each)) if report.design["widths"] else "/".join(widths)
     batch = f", batch {report.batch:,}" * (report.batch > 1)
-    return "/".join(widths), f"{report.method} for {report.objective}{batch}"
+    return bits, f"{report.method} for {report.objective}{batch}"
 
 
 def tables(report: FpgaFigures) -> list[Table]:
@@ -179,15 +181,25 @@ def _schedule(report: FpgaFigures) -> Iterator[Table]:
     rows.append(["total", "", cell(report.cycles), *[""] * len(_PACE[3:]), cell(multiplies)])
     yield Table("cycles", f"Time by layer, {_whose(report)}", [*_PACE, "multiplies"], rows)
 
-    rows = []
+    rows, bits = [], report.layer_bits
     for layer in report.layers:
         if layer.plan:
             shape = " x ".join(map(str, layer.shape))
             against_direct = cell(layer.multiplies / layer.direct_multiplies, "%")
             fused = ", ".join(layer.fused)
-            rows.append([layer.name, layer.kind, shape, *_plan(layer.plan), against_direct, fused])
+            rows.append(
+                [
+                    layer.name,
+                    layer.kind,
+                    shape,
+                    cell(bits[layer.name]),
+                    *_plan(layer.plan),
+                    against_direct,
+                    fused,
+                ]
+            )
     header = ["method", "size", "blocks", "output groups", "spectra", "multiplies against direct"]
-    yield Table("plans", "Plans", ["layer", "kind", "output", *header, "also runs"], rows)
+    yield Table("plans", "Plans", ["layer", "kind", "output", "bits", *header, "also runs"], rows)
 
 
 def _stages(report: FpgaFigures) -> Iterator[Table]:
