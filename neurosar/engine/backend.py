@@ -1,18 +1,18 @@
 """The engine as a back end: batches stream through a pool of threads."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import starmap
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
 import numpy as np
 
 from neurosar.data.feed import Feed
+from neurosar.engine.dealing import available_threads, deal, pool_of
 from neurosar.engine.execute import execute, execute_variants
 from neurosar.engine.pieces import execute_in_pieces, is_long
 from neurosar.engine.plan import Plan
+from neurosar.engine.replaying import Rooms
 from neurosar.engine.slots import TILE
 from neurosar.mapping.traffic import Traffic
 from neurosar.network.graph import Network, once_per_network
@@ -29,15 +29,16 @@ def _plans(network: Network) -> dict[Traffic | None, Plan]:
     return {}
 
 
+@once_per_network
+def _rooms(network: Network) -> Rooms:
+    return Rooms()
+
+
 def plan_for(network: Network, traffic: Traffic | None = None) -> Plan:
     plans = _plans(network)
     if traffic not in plans:
         plans[traffic] = Plan(network, traffic)
     return plans[traffic]
-
-
-def available_threads() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def run_engine(
@@ -48,17 +49,21 @@ def run_engine(
     batch_size: int | None = None,
     states: bool = True,
     traffic: Traffic | None = None,
+    is_counted: bool = True,
 ) -> Iterator[Results]:
     """Results for one batch after another. Only a few batches exist at any time.
 
-    Without `states`, only the spikes of the recorded populations are kept.
+    Without `states`, only the spikes of the recorded populations are kept. Unless it
+    `is_counted`, only the output is sure to be there.
     """
-    plan = plan_for(network, traffic)
+    plan, rooms = plan_for(network, traffic), _rooms(network)
 
-    def run(index: int, inputs: Sequence[np.ndarray]) -> Results:
+    def run(index: int, inputs: Sequence[np.ndarray], members: int) -> Results:
+        work = plan, inputs, feed.steps, record, states
         if is_long(plan, feed.steps, inputs):
-            return execute_in_pieces(plan, inputs, feed.steps, record, states)
-        return execute(plan, inputs, feed.steps, record, states, with_raster=index == 0)
+            return execute_in_pieces(*work, members)
+        with rooms.taken(plan, feed.steps, inputs[0].shape[1], record, states, members) as room:
+            return execute(*work, index == 0, None, members, room, is_counted)
 
     recorded = 8 * sum(network[name].size for name in record)
     yield from _in_batches(run, plan, feed, recorded, threads, batch_size)
@@ -75,39 +80,46 @@ def run_variants(
     plan = plan_for(network)
     varied = [(plan.varied(changed), names) for changed, names in variants]
 
-    def run(_: int, inputs: Sequence[np.ndarray]) -> list[dict[str, np.ndarray]]:
+    def run(_: int, inputs: Sequence[np.ndarray], __: int) -> list[dict[str, np.ndarray]]:
         return execute_variants(plan, varied, inputs, feed.steps)
 
     recorded = sum(network[name].size for _, names in variants for name in names)
-    return _in_batches(run, plan, feed, recorded)
+    return _in_batches(run, plan, feed, recorded, can_share=False)
 
 
 def _in_batches(
-    run: Callable[[int, Sequence[np.ndarray]], Found],
+    run: Callable[[int, Sequence[np.ndarray], int], Found],
     plan: Plan,
     feed: Feed,
     recorded: int,
     threads: int | None = None,
     batch_size: int | None = None,
+    can_share: bool = True,
 ) -> Iterator[Found]:
     """Call `run` on each batch, in threads. `recorded` is the bytes that it keeps of one slot."""
-    threads = threads or available_threads()
     if batch_size is None:
         room = _RECORDED_BYTES // max(recorded, 1) // feed.steps
-        batch_size = max(1, min(plan.samples_at_once(feed.steps, feed), room))
-        if (rounds := -(-feed.samples // (batch_size * threads))) < 8:  # so that none works alone
-            batch_size = -(-feed.samples // (rounds * threads))
-        if plan.lead:
-            batch_size += -batch_size % TILE
+        most = max(1, min(plan.samples_at_once(feed.steps, feed), room))
+        step = TILE if plan.lead else 1
+        sizes = range(step, most + step, step)
+    else:
+        sizes = range(batch_size, batch_size + 1)
+    layers = tuple((time * feed.steps, most if can_share else 1) for time, most in plan.workload)
+    size, teams, members = deal(feed.samples, threads or available_threads(), sizes, layers)
 
-    if threads == 1 or feed.samples <= batch_size:
-        yield from starmap(run, enumerate(feed.sparse_batches(batch_size)))
+    def encoded_and_run(index: int, batch: Sequence[np.ndarray]) -> Found:
+        return run(index, feed.encode(batch, feed.start + index * size), members)
+
+    if teams == 1:
+        yield from (encoded_and_run(*each) for each in enumerate(feed.read(size)))
         return
-    with ThreadPoolExecutor(threads) as pool:
-        running: deque[Future[Found]] = deque()
-        for index, inputs in enumerate(feed.sparse_batches(batch_size)):
-            running.append(pool.submit(run, index, inputs))
-            if len(running) > 2 * threads:
+    running: deque[Future[Found]] = deque()
+    try:
+        for each in enumerate(feed.read(size)):
+            running.append(pool_of(teams).submit(encoded_and_run, *each))
+            if len(running) > 2 * teams:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+    finally:
+        wait([future for future in running if not future.cancel()])

@@ -53,6 +53,8 @@ class Batch:
     """In a batch that resumes, the state of each population, as its kernel lays it out."""
     hashed: dict[str, np.ndarray] = field(default_factory=dict)
     """The inputs that were put in the form that is hashed on their way in."""
+    threads: int = 1
+    """So many may share each of its layers."""
 
     def spikes(self, addresses: np.ndarray, slots: np.ndarray) -> np.ndarray:
         """The spikes at these addresses in these slots: uint8 [*slots.shape, *addresses.shape]."""

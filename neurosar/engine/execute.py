@@ -1,6 +1,7 @@
 """Running one batch through a plan."""
 
 from collections.abc import Container, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from neurosar.engine.carry import carry_over, recall_spikes
 from neurosar.engine.events import Entries, Hashed, SparseValues, set_bits
 from neurosar.engine.lanes import aligned_zeros
 from neurosar.engine.plan import Plan
+from neurosar.engine.replaying import Replay, Room
 from neurosar.engine.row_kernels import rounding_of, take_values
 from neurosar.engine.simd import WORD
 from neurosar.engine.slots import lay_out
@@ -34,19 +36,27 @@ def execute(
     states: bool,
     with_raster: bool,
     past: Past | None = None,
+    threads: int = 1,
+    room: Room | None = None,
+    is_counted: bool = True,
 ) -> Results:
     """Simulate inputs [steps, samples, ...]; a first axis of 1 holds for every step.
 
-    With a `past`, these steps follow it, and it is advanced by them.
+    With a `past`, these steps follow it, and it is advanced by them. `threads` share each
+    large layer. The batch takes over what a `room` holds, and leaves its own there. Unless
+    it `is_counted`, the results hold only the output.
     """
     check_length(plan.nodes.values(), steps + (past.steps if past else 0))
-    batch = _fed(plan, inputs, steps, record if states else frozenset(), past)
+    batch = _fed(plan, inputs, steps, record if states else frozenset(), past, room and room.trains)
+    batch.threads = threads
     kept = record | {plan.output} | plan.counters.values_read
     if past:
         kept |= {plan.nodes[name].sources[0] for name in plan.in_turns & {*plan.value_delays}}
-    _run_schedule(plan, batch, kept)
+    _run_schedule(plan, batch, kept, room)
     if past:
         carry_over(plan, batch, steps)
+    if not is_counted:
+        return Results(_per_step(plan, batch, plan.output), np.zeros(0), None, {}, None, [], None)
     return results_of(plan, batch, inputs, record, with_raster)
 
 
@@ -112,8 +122,14 @@ def _fed(
     steps: int,
     kept: frozenset[str],
     past: Past | None = None,
+    trains: np.ndarray | None = None,
 ) -> Batch:
-    batch = empty_batch(plan, steps, inputs[0].shape[1], kept, past)
+    if trains is None:
+        batch = empty_batch(plan, steps, inputs[0].shape[1], kept, past)
+    else:  # all nodes but the inputs overwrite their spikes
+        batch = Batch(lay_out(steps, inputs[0].shape[1], plan.lead), trains, kept)
+        for node in plan.inputs:
+            trains[:, plan.starts[node.name] :][:, : node.size] = 0
     for node, given in zip(plan.inputs, inputs, strict=True):
         is_listed = isinstance(given, SparseSteps) and len(given) == steps
         if not (is_listed and _feed_entries(plan, batch, node, given)):
@@ -121,16 +137,25 @@ def _fed(
     return batch
 
 
-def _run_schedule(plan: Plan, batch: Batch, kept: Container[str]) -> None:
+def _run_schedule(plan: Plan, batch: Batch, kept: Container[str], room: Room | None = None) -> None:
     """Values that are not to be `kept` are dropped once all their readers have run."""
-    for names in plan.schedule:
-        _run_together(plan, batch, names)
-        for name in names:
-            if name in plan.message_limits:
-                count_large_messages(batch, name, plan.message_limits[name])
-        for name in plan.last_read[names[0]]:
-            if name not in kept:
-                batch.values.pop(name, None)
+    for groups, can_replay in room.stretches(plan, batch) if room else [(plan.schedule, False)]:
+        replay = room.replays.get(groups[0][0]) if room and can_replay else None
+        if replay and replay(batch):
+            continue
+        for names in groups:
+            _run_together(plan, batch, names)
+            for name in names:
+                if name in plan.message_limits:
+                    count_large_messages(batch, name, plan.message_limits[name])
+            for name in plan.last_read[names[0]]:
+                if name not in kept:
+                    batch.values.pop(name, None)
+        # A tape pays only from the third batch on.
+        if room and can_replay and room.trains is not None:
+            room.replays[groups[0][0]] = Replay(plan, batch, list(chain(*groups)))
+    if room:
+        room.trains = batch.trains
 
 
 def _run_together(plan: Plan, batch: Batch, names: Sequence[str]) -> None:

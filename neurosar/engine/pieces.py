@@ -37,6 +37,7 @@ def pieces(
     past: Past,
     record: frozenset[str] = frozenset(),
     states: bool = True,
+    threads: int = 1,
 ) -> Iterator[Results]:
     """The results of the steps that follow `past`, stretch by stretch. It advances with each.
 
@@ -48,12 +49,17 @@ def pieces(
         if count > TILE and not plan.lead:  # whole tiles are quicker
             count -= count % TILE
         mine = [each if len(each) == 1 else each[done : done + count] for each in inputs]
-        yield execute(plan, mine, count, record, states, past.steps < RASTER_STEPS, past)
+        yield execute(plan, mine, count, record, states, past.steps < RASTER_STEPS, past, threads)
         done += count
 
 
 def execute_in_pieces(
-    plan: Plan, inputs: Sequence[np.ndarray], steps: int, record: frozenset[str], states: bool
+    plan: Plan,
+    inputs: Sequence[np.ndarray],
+    steps: int,
+    record: frozenset[str],
+    states: bool,
+    threads: int,
 ) -> Results:
     """Do as `execute` does. Only what the results hold exists for all steps at once."""
     arrays: dict[object, np.ndarray] = {}
@@ -71,7 +77,7 @@ def execute_in_pieces(
             whole[:] = part[-1]
         return whole
 
-    for piece in pieces(plan, inputs, steps, Past(), record, states):
+    for piece in pieces(plan, inputs, steps, Past(), record, states, threads):
         whole = replace(
             piece,
             output=keep("output", piece.output, name=plan.output),

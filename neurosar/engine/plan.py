@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from copy import copy
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -112,6 +113,13 @@ class Plan:
             room = _LOOP_BYTES * TILE // (self.tile_bytes * steps)
             samples = max(samples, min(_LOOP_SAMPLES, room))
         return samples
+
+    @cached_property
+    def workload(self) -> list[tuple[float, int]]:
+        """For each layer, a guess at its cycles for a slot, and the most threads that can share it."""
+        found = [(each.cycles / TILE, each.most_shares) for each in self.populations.values()]
+        nodes = [each.node for each in self.graded.values()]
+        return found + [(node.size * node.weight[0].size / LANES, 1) for node in nodes]
 
     def listing(self, node: n.Node) -> GradedSynapses | None:
         """What sums the values that reach these synapses one by one, if anything can."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from neurosar.engine import neuron_kernels as nk
 from neurosar.engine.batch import Batch, Reader, Stage, Values
+from neurosar.engine.dealing import WORTH_WAKING, at_once, shares_of
 from neurosar.engine.lanes import Lanes, aligned_zeros, round_up
 from neurosar.engine.layer_kernels import advance
 from neurosar.engine.methods import Method, quickest
@@ -28,6 +29,7 @@ _CODE_BYTES = 1 << 18
 """How many bytes of codes are prepared at once."""
 _WATCHED = 128
 """So many inputs tell how busy all are."""
+_USUAL_SHARE, _CYCLES_PER_BLOCK = 0.15, 12
 _Part = tuple[np.ndarray, nk.State]
 
 
@@ -65,6 +67,10 @@ class Population:
         together = _CODE_BYTES // (TILE * (self.codes + WORD)) + 1
         self.together = round_up(together, CHUNK if self.lanes.units < CHUNK * TILE else 1)
         self._spare: list[Scratch] = []
+        self.bundles = len(self.lookups.bundle_segments) - 1
+        updating = _CYCLES_PER_BLOCK * self.lanes.unit_width / LANES
+        self.cycles = (method.cycles(_USUAL_SHARE) + updating) * self.lanes.units * TILE
+        """A guess at the time of a tile."""
 
     def suited_to(self, batch: Batch) -> "Population":
         """The same neurons, with the method that is quickest for the spikes that reach them."""
@@ -85,14 +91,9 @@ class Population:
         only = extra[0] if len(extra) == 1 else None
         fused = only if isinstance(only, Weighed) and only.synapses.layout == lanes else None
         fused = fused if fused and fused.synapses.dtype == self.dtype else None
-        room = fused.room(slots) if fused else self._extra(batch, extra)
+        room = fused.room(slots) if fused else self.extra(batch, extra)
         state = self.state(batch, *room, currents, voltages)
         traces = state.u_trace, state.v_trace, state.sent
-        is_short = len(slots.of) <= TILE and not (slots.groups or batch.resumes)
-        scratch = self.scratch(
-            slots.groups if self.feeds_itself else min(self.together, len(slots.tiles)),
-            self.is_narrow and is_short and not (currents or voltages),
-        )
         sent: dict[str, np.ndarray] = {}
 
         def in_pieces(parts: list[_Part]) -> Iterator[_Part]:
@@ -109,11 +110,7 @@ class Population:
                 each = (array.reshape(slots.of.shape[1], -1) for array in (slots.tiles, state.held))
                 parts = [(at, state._replace(held=held)) for at, held in zip(*each, strict=True)]
             for part in in_pieces(parts):
-                if not advance(*self.arguments(batch, *part, scratch)):
-                    self.is_narrow = False  # later batches would most likely fail too
-                    advance(*self.arguments(batch, *part, self.scratch(len(scratch.codes), False)))
-            if step in (None, len(slots.of) - 1):
-                self._spare.append(scratch)
+                self._advance(batch, *part)
             for trace, kept in zip(traces, (batch.currents, batch.voltages, sent), strict=True):
                 if not trace.size:
                     continue
@@ -127,6 +124,38 @@ class Population:
                 batch.values[name] = Values(sent[name])
 
         return run
+
+    def _advance(self, batch: Batch, tiles: np.ndarray, state: nk.State) -> None:
+        overflows = np.zeros((batch.threads * (batch.threads > 1), len(state.overflows)), np.int64)
+        calls = self.calls(batch, tiles, state, overflows, WORTH_WAKING)
+        if not at_once(advance, calls):
+            self.is_narrow = False  # later batches would most likely fail too
+            self._advance(batch, tiles, state)
+            return
+        self._spare += (each for arguments in calls for each in arguments if type(each) is Scratch)
+        if len(overflows):
+            np.add(state.overflows, overflows.sum(0), out=state.overflows)
+
+    def calls(
+        self, batch: Batch, tiles: np.ndarray, state: nk.State, overflows: np.ndarray, least: float
+    ) -> list[tuple[Any, ...]]:
+        """The arguments for each share of the layer, which takes at least so many cycles.
+
+        Each counts in a row of `overflows`, and there are no more shares than rows. Without rows,
+        the layer is whole.
+        """
+        slots = batch.slots
+        most = min(len(overflows), self.most_shares, int(self.cycles * len(tiles) / least))
+        shares = zip(shares_of(self.lanes, self.bundles, max(most, 1)), overflows, strict=False)
+        states = [state._replace(share=share, overflows=row) for share, row in shares] or [state]
+        is_short = len(slots.of) <= TILE and not (slots.groups or batch.resumes)
+        is_narrow = self.is_narrow and is_short and not (state.u_trace.size or state.v_trace.size)
+        room = slots.groups if self.feeds_itself else min(self.together, len(slots.tiles))
+        return [self.arguments(batch, tiles, x, self.scratch(room, is_narrow)) for x in states]
+
+    @property
+    def most_shares(self) -> int:
+        return 1 if self.feeds_itself else self.lanes.height * self.bundles
 
     def arguments(
         self, batch: Batch, tiles: np.ndarray, state: nk.State, scratch: Scratch
@@ -155,7 +184,7 @@ class Population:
         steps = batch.past.steps + slots.step if batch.resumes else slots.step
         overflows = batch.overflows.setdefault(name, np.zeros(total, np.int64))
         used = min(slots.of.shape[1], TILE) if slots.groups else TILE
-        whole = 0, self.lanes.units, 0, len(self.lookups.bundle_segments) - 1
+        whole = 0, self.lanes.units, 0, self.bundles
         return nk.State(held, group_tiles, extra, rows, u, v, sent, steps, overflows, used, whole)
 
     def recall(self, batch: Batch) -> None:
@@ -210,7 +239,7 @@ class Population:
             aligned_zeros((ROOM * has_shuffles,), self.lookups.tables.dtype),
         )
 
-    def _extra(
+    def extra(
         self, batch: Batch, given: Sequence[Values | Reader]
     ) -> tuple[np.ndarray, np.ndarray]:
         slots, extra = batch.slots, [each for each in given if isinstance(each, Values)]

@@ -101,8 +101,8 @@ class Engine(Backend):
     is_fast = runs_on_cluster = True
 
     def run(self, request: Request) -> Iterator[Results]:
-        work = request.network, request.feed, request.record
-        return run_engine(*work, request.threads, request.batch_size, traffic=request.traffic)
+        work = request.network, request.feed, request.record, request.threads, request.batch_size
+        return run_engine(*work, traffic=request.traffic, is_counted=request.is_counted)
 
     def resumed(self, request: Request, past: Past) -> Iterator[Results]:
         plan, feed = plan_for(request.network, request.traffic), request.feed

@@ -8,7 +8,7 @@ import numpy as np
 
 from neurosar.data.feed import Feed
 from neurosar.data.front import shard_size, through_front
-from neurosar.engine.backend import available_threads
+from neurosar.engine.dealing import available_threads
 from neurosar.mapping.traffic import traffic_of
 from neurosar.network.graph import Network, once_per_network
 from neurosar.network.readout import Readout

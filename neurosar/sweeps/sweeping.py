@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from neurosar.engine.backend import available_threads
+from neurosar.engine.dealing import available_threads
 from neurosar.errors import NeurosarError, whole_number
 from neurosar.findings import Finding, warns_of_findings
 from neurosar.runs.task_metrics import OwnMetrics, check_own_metrics, is_built_in
