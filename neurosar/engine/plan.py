@@ -116,7 +116,7 @@ class Plan:
 
     @cached_property
     def workload(self) -> list[tuple[float, int]]:
-        """For each layer, a guess at its cycles for a slot, and the most threads that can share it."""
+        """For each layer, a guess at its cycles for a slot, and the most shares it can have."""
         found = [(each.cycles / TILE, each.most_shares) for each in self.populations.values()]
         nodes = [each.node for each in self.graded.values()]
         return found + [(node.size * node.weight[0].size / LANES, 1) for node in nodes]
@@ -169,7 +169,11 @@ class Plan:
 
     def _graded_synapses(self, names: Iterable[str]) -> dict[str, GradedSynapses]:
         found = [cast(n.Synapses, self.nodes[name]) for name in names]
-        return {s.name: GradedSynapses(s, self.nodes[s.sources[0]].shape) for s in found}
+        limits = {node.name: node.limit for node in self.inputs}
+        return {
+            s.name: GradedSynapses(s, self.nodes[s.sources[0]].shape, limits.get(s.sources[0]))
+            for s in found
+        }
 
     def _find_populations(self, network: Network) -> None:
         """Decide which synapses go through tables, and on which neurons they end."""

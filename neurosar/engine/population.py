@@ -111,6 +111,8 @@ class Population:
                 parts = [(at, state._replace(held=held)) for at, held in zip(*each, strict=True)]
             for part in in_pieces(parts):
                 self._advance(batch, *part)
+            if fused and step in (None, len(slots.of) - 1):
+                fused.synapses.spare_rooms.append(room[0])
             for trace, kept in zip(traces, (batch.currents, batch.voltages, sent), strict=True):
                 if not trace.size:
                     continue
