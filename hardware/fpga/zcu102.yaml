@@ -1,4 +1,4 @@
-format_version: 2
+format_version: 3
 kind: fpga
 name: zcu102
 description: AMD ZCU102 board, with a Zynq UltraScale+ ZU9EG and 64-bit DDR4.
@@ -63,13 +63,13 @@ dram:
     unit: Gb/s
     assumption: the peak of 64 bits at 2400 MT/s
   burst:
-    value: 256
+    value: 16
     unit: beats
-    assumption: the longest burst of AXI4
+    source: AMD UG1085 (the processing system's interconnect is AXI3)
   burst_gap:
     value: 8
     unit: cycles
-    assumption: addressing and opening a row, with requests sent ahead
+    calibrated: fitted to the times of ResNet18 and VGG16 on the design b4096
 
 port:
   bandwidth:
@@ -80,6 +80,12 @@ port:
     value: 25
     unit: pJ
     assumption: an access to the DRAM, and 5 pJ for the pins
+
+host:
+  call:
+    value: 100
+    unit: us
+    assumption: a driver that flushes the caches, starts the accelerator and takes its interrupt
 
 energy:
   dram_bit:
@@ -101,4 +107,11 @@ energy:
   static_power:
     value: 1.5
     unit: W
+    covers: chip
     assumption: leakage, clocks and idle DRAM, without processors or the rest of the board
+
+uncertainty:
+  time:
+    value: [0.68, 1.52]
+    unit: times
+    calibrated: the design b4096 against 13 networks to which nothing was fitted

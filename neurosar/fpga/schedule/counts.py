@@ -9,14 +9,14 @@ Data = Literal["weights", "activations", "partial sums"]
 Level = Literal["dram", "ram"]
 Direction = Literal["read", "write"]
 
-DRAM = "dram"
+DRAM, STORE = "dram", "store"
 
 
 class Access(NamedTuple):
     """The reads or the writes of one kind of data in one memory. A complex number is two words."""
 
     memory: str
-    """This is `DRAM`, or the name of an on-chip buffer."""
+    """This is `DRAM`, `STORE`, or the name of an on-chip buffer."""
     direction: Direction
     data: Data
     words: int
@@ -25,6 +25,11 @@ class Access(NamedTuple):
     @property
     def level(self) -> Level:
         return "dram" if self.memory == DRAM else "ram"
+
+    def split(self, in_store: int) -> list["Access"]:
+        """Divides the words between the DRAM and the store, and leaves out one that gets none."""
+        words = {DRAM: self.words - in_store, STORE: in_store}
+        return [self._replace(memory=name, words=each) for name, each in words.items() if each]
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,8 @@ class Counts:
     """What one layer does for a whole batch.
 
     Attributes:
-        cycles: The cycles from the layer's start until its last output is stored.
+        cycles: The cycles from the layer's start until its last output is stored. A sum or a pool
+            that is fused into a convolution has none, and is counted with that.
         stages: The counts of each stage of the pipeline.
     """
 
