@@ -45,6 +45,10 @@ def load_network(path: Path) -> Network:
     return _load(path, "network")
 
 
+def load_exportable(path: Path) -> Network | fpga_runs.FpgaRun:
+    return _load(path, "network", fpga_runs.KIND)
+
+
 def load_any_run(path: Path) -> Run | fpga_runs.FpgaRun:
     return _load(path, "run", fpga_runs.KIND)
 

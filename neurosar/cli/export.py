@@ -12,10 +12,10 @@ from neurosar.support.text import bullets, paragraphs
 
 
 def export(
-    network: Annotated[Path, Argument(help="A file from neurosar convert.")],
+    network: Annotated[Path, Argument(help="A file from neurosar convert, or a run of neurosar fpga.")],
     output: Annotated[
         str,
-        Option("--output", "-o", metavar="PATH", help="A .net (netx) or .nir file, or folder/."),
+        Option("--output", "-o", metavar="PATH", help="A .net (netx), .nir or .onnx file, or folder/."),
     ],
     dt: Dt = None,
     data: Annotated[
@@ -27,10 +27,10 @@ def export(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a network as netx, as NIR, or as a folder that runs on Lava alone."""
-    from neurosar.loading import load_network
+    """Write a network as netx, NIR or a folder for Lava, or an FPGA run's CNN as ONNX."""
+    from neurosar.loading import load_exportable
 
-    loaded = made_from(load_network(network), network)
+    loaded = made_from(load_exportable(network), network)
     notes = neurosar.export(loaded, output, dt=dt, data=data, samples=samples, steps=steps)
     text = paragraphs(f"Wrote {output}.", bullets(notes))
     show(as_json, {"path": output, "notes": notes}, text)

@@ -4,14 +4,17 @@ import os
 from pathlib import Path
 
 from neurosar.errors import NeurosarError
+from neurosar.exporters.onnx_file.from_run import export_run
+from neurosar.fpga.run import FpgaRun
 from neurosar.network.graph import Network, require_network
+from neurosar.support.files import is_onnx
 from neurosar.support.overwriting import check_output
 
 _ENDINGS = (".net", ".nir")
 
 
 def export(
-    network: Network,
+    network: Network | FpgaRun,
     path: str | Path,
     *,
     dt: float | None = None,
@@ -19,16 +22,18 @@ def export(
     samples: int | None = None,
     steps: int | None = None,
 ) -> list[str]:
-    """Write a network in another tool's format: netx for lava-dl, NIR, or a folder for Lava.
+    """Write a network in another tool's format: netx, NIR, a folder for Lava, or ONNX.
 
     A netx file keeps a chip's integers exactly. A NIR file holds floats, so some spikes of a
     quantised network differ there. A folder holds the weights, a script that runs them on Lava's
     stock processes without neurosar, and samples that it checks itself on. None needs Lava here.
+    An ONNX file holds the quantised CNN of an FPGA run, with its integers.
 
     Args:
         network: The network. For netx and for a folder, it must have been converted for a chip.
-        path: What to write. Its ending chooses the format: `.net`, `.nir`, or for a folder a slash
-            or none. An existing folder must be empty, or hold only an earlier export.
+            For ONNX it is a run of `neurosar.fpga.emulate` with data.
+        path: What to write. Its ending chooses the format: `.net`, `.nir`, `.onnx`, or for a folder
+            a slash or none. An existing folder must be empty, or hold only an earlier export.
         dt: The length of a step in seconds. NIR needs it, and the others ignore it.
         data: A folder's samples, in any form that `simulate` takes. The default is random input.
         samples: How many of them a folder gets, by default 8.
@@ -49,6 +54,15 @@ def export(
             print(note)
         ```
     """
+    if isinstance(network, FpgaRun) != is_onnx(path):
+        raise NeurosarError(
+            f"Cannot export {path}: ONNX is for a run of neurosar fpga, and the other formats are "
+            "for a network of neurosar convert."
+        )
+    if isinstance(network, FpgaRun):
+        if not (dt is None and data is None and samples is None and steps is None):
+            raise NeurosarError(f"For {path}, leave out dt, data, samples and steps.")
+        return export_run(network, Path(path))
     require_network(network, "export")
     ends_in_slash, path = str(path).endswith(("/", os.sep)), Path(path)
     if ends_in_slash or not path.suffix or (path.is_dir() and path.suffix.lower() not in _ENDINGS):

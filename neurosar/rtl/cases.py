@@ -97,11 +97,7 @@ class Case:
                 integers that fit.
         """
         layout = fft_layout(name, shape, design, plan, batch)
-        if (words := vector_words(layout)) > MAX_WORDS:
-            raise UnsupportedError(
-                f"The vectors of layer '{name}' would hold {words:,} words, and the limit is "
-                f"{MAX_WORDS:,}. Choose a smaller layer."
-            )
+        require_few_words(name, layout)
         random, high = np.random.default_rng(seed), largest(design.words.activation)
         sizes = batch, shape.inputs, shape.rows.length, shape.columns.length
         if inputs is None:
@@ -164,6 +160,14 @@ def fft_layout(name: str, shape: ConvShape, design: Design, plan: Plan, batch: i
         layout = layout_of(shape, design, plan, batch)
     assert isinstance(layout, FftLayout)
     return layout
+
+
+def require_few_words(name: str, layout: FftLayout) -> None:
+    if (words := vector_words(layout)) > MAX_WORDS:
+        raise UnsupportedError(
+            f"The vectors of layer '{name}' would hold {words:,} words, and the limit is "
+            f"{MAX_WORDS:,}. Choose a smaller layer."
+        )
 
 
 def vector_words(layout: FftLayout) -> int:

@@ -158,8 +158,9 @@ def write(
         target: The FPGA whose DRAM the bench models, by its name or its hardware file. By default
             it is the run's, or else "zynq7020".
         layers: Names of the run's layers, or `Case`s of your own. By default they are a run's
-            different FFT layers, or else a few samples, with random weights and inputs. Unless all
-            are your own, small layers are added that reach the largest FFT size and the saturators.
+            different FFT layers, or else a few samples. A run with data gives its own weights and
+            inputs, and all others are random. Unless all are your own, small layers are added that
+            reach the largest FFT size and the saturators.
 
     Returns:
         The project, whose `verify` runs it in Verilator.
@@ -209,7 +210,6 @@ def _project(
     if run and not are_own:
         of_run, notes = samples.cases_of_run(run, names, dram_of(fpga))
         cases += of_run
-        notes.append("A run stores no weights, so the vectors have random weights and inputs.")
     elif names:
         raise NeurosarError("Layers can be named only with a run of neurosar fpga. Give its file.")
     elif design.fft is None:

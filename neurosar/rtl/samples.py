@@ -8,12 +8,14 @@ import numpy as np
 
 from neurosar.errors import DoesNotFitError, NeurosarError, UnsupportedError, some_names
 from neurosar.fpga.axes import Axis
+from neurosar.fpga.datapath.fft_layer import FftLayer
+from neurosar.fpga.deployment import Deployment
 from neurosar.fpga.design import Design, Dram, Plan, Spectra
 from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, ConvShape
 from neurosar.fpga.run import FpgaRun
 from neurosar.fpga.schedule.fft_layout import SMALLEST_PERIOD, FftLayout
 from neurosar.fpga.search import choose
-from neurosar.rtl.cases import Case, fft_layout, vector_words
+from neurosar.rtl.cases import Case, fft_layout, require_few_words, vector_words
 from neurosar.targets.fpga import Fpga
 
 USUAL_WORDS = 1 << 22
@@ -97,6 +99,20 @@ def _products(layout: FftLayout) -> int:
     return channels.input_groups * channels.output_groups * layout.nest.blocks * layout.bins
 
 
+def _real_case(run: FpgaRun, deployment: Deployment, name: str, dram: Dram) -> Case:
+    """Rebuilds a layer as the run computed it. The stored images are repeated to fill a batch."""
+    cnn = deployment.cnn
+    layer = next(each for each in cnn.layers if each.name == name)
+    layout = fft_layout(name, cnn.conv_shape(layer), run.design, run.plans[name], run.batch)
+    require_few_words(name, layout)
+    stored, reach = deployment.fft_inputs[name], deployment.fft_reaches[name]
+    # The reach settles the shifts, so no sample adds to it.
+    silent = np.zeros((1, *stored.shape[1:]), np.float32)
+    unit = FftLayer.in_network(cnn, layer, layout, run.design.words, silent, reach, 1)
+    inputs = stored[np.arange(run.batch) % len(stored)].astype(np.int64)
+    return Case(name, unit, inputs, dram, unit.conv)
+
+
 def cases_of_run(run: FpgaRun, names: Sequence[str], dram: Dram) -> tuple[list[Case], list[str]]:
     """Makes cases of a run's layers, and notes on what was left out.
 
@@ -133,11 +149,19 @@ def cases_of_run(run: FpgaRun, names: Sequence[str], dram: Dram) -> tuple[list[C
             )
         if same := len(on_engine) - len(words):
             notes.append(f"Layers left out because they repeat another's shape and plan: {same}.")
-    relus = {name: run.layers[name].activation == "relu" for name in names}
-    cases = [
-        Case.of(name, *settings[name], dram, batch=run.batch, relu=relu)
-        for name, relu in relus.items()
-    ]
+    if run.deployment:
+        cases = [_real_case(run, run.deployment, name, dram) for name in dict.fromkeys(names)]
+        notes.append("The run's layers have its own weights, and the maps of its first images.")
+    else:
+        relus = {name: run.layers[name].activation == "relu" for name in names}
+        cases = [
+            Case.of(name, *settings[name], dram, batch=run.batch, relu=relu)
+            for name, relu in relus.items()
+        ]
+        notes.append(
+            "The run holds no weights, so the vectors have random weights and inputs. Emulate "
+            "with --data to get real ones."
+        )
     if others := len(shapes) - len(on_engine):
         notes.append(f"Convolutions off the FFT engine, with no RTL: {others} of {len(shapes)}.")
     if changed := [c.name for c in cases if c.counts.cycles != run.counts[c.name].cycles]:

@@ -100,7 +100,7 @@ def operator(nodes: Nodes, call: dict[str, Any], inputs: Sequence[str]) -> str:
         return nodes.add("Reshape", x, [0, *[1] * (axes - len(sizes)), *sizes])
 
     try:
-        if call["result"] or call["kwargs"]:
+        if call["result"] or call["kwargs"] or any(isinstance(x, str) for x in call["args"]):
             raise TypeError
         given = [read(each) if isinstance(each, dict) else each for each in call["args"]]
         return _OPERATORS[call["name"]](nodes, operands[0]["shape"], *given)

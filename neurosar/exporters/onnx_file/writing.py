@@ -12,7 +12,7 @@ from neurosar.exporters.onnx_file.nodes import Nodes
 from neurosar.fpga import graph
 from neurosar.fpga.datapath.weights import Weights
 from neurosar.fpga.deployment import cnn_from
-from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, Grid, Shape
+from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, Shape
 from neurosar.support.files import replacing
 from neurosar.support.installation import __version__
 
@@ -25,12 +25,13 @@ class _Layers:
     def __init__(self, nodes: Nodes, cnn: Cnn, inputs: dict[str, str]) -> None:
         self.nodes, self.cnn = nodes, cnn
         self._held = {(name, False): x for name, x in inputs.items()}
+        self._grids = {name: cnn.grids.get(name) for name in inputs}
 
     def read(self, name: str, as_vector: bool = False) -> str:
         if (name, as_vector) not in self._held:
             x = self._held[name, not as_vector]
             x = self._reshaped(x, self.cnn.shapes[name], as_vector)
-            self._held[name, as_vector] = self.nodes.rounded(x, self.cnn.grids.get(name))
+            self._held[name, as_vector] = self.nodes.rounded(x, self._grids[name])
         return self._held[name, as_vector]
 
     def _reshaped(self, x: str, shape: Shape, as_vector: bool) -> str:
@@ -49,15 +50,14 @@ class _Layers:
             x = self._reshaped(x, layer.shape, is_vector)
         else:
             x = self._operate(layer, [self.read(name) for name in layer.inputs])
+        # What the host computes last stays in floating point.
+        is_float = isinstance(operation, graph.Host) and layer is self.cnn.layers[-1]
+        inner, grid = (None, None) if is_float else (layer.inner_grid, layer.grid)
         if activation := layer.activation:
-            x = nodes.rounded(x, layer.inner_grid)
+            x = nodes.rounded(x, inner)
             x = ACTIVATIONS[activation.function](nodes, x, *activation.parameters)
-        self._held[layer.name, is_vector] = nodes.rounded(x, self._grid(layer))
-
-    def _grid(self, layer: CnnLayer) -> Grid | None:
-        """What the host computes last stays in floating point."""
-        is_float = isinstance(layer.operation, graph.Host) and layer is self.cnn.layers[-1]
-        return None if is_float else layer.grid
+        self._grids[layer.name] = grid
+        self._held[layer.name, is_vector] = nodes.rounded(x, grid)
 
     def _conv(self, layer: CnnLayer, conv: Conv, x: str, is_linear: bool) -> str:
         nodes, whole = self.nodes, Weights.of(self.cnn, layer)

@@ -19,10 +19,10 @@ from neurosar.fpga.datapath.integers import (
     shift_right,
 )
 from neurosar.fpga.datapath.phases import merge_output, split_input, split_kernel
-from neurosar.fpga.datapath.requantiser import Limits, Requantiser
+from neurosar.fpga.datapath.requantiser import Limits, Requantiser, first_grid
 from neurosar.fpga.design import Words
 from neurosar.fpga.evaluate import WORKING_WORDS, by_tap, convolve
-from neurosar.fpga.graph import Conv, ConvShape
+from neurosar.fpga.graph import Cnn, CnnLayer, Conv, ConvShape
 from neurosar.fpga.schedule.fft_layout import FftLayout
 
 
@@ -53,6 +53,27 @@ class FftLayer:
     """The zero points of the inputs and the outputs. The maps of `run` are words less these."""
     conv: Conv
     """The convolution that it stands for, from steps of the inputs to steps of the outputs."""
+    reach: float
+    """The largest sum, in steps of the outputs, that the shifts were chosen to hold."""
+
+    @classmethod
+    def in_network(
+        cls,
+        cnn: Cnn,
+        layer: CnnLayer,
+        layout: FftLayout,
+        words: Words,
+        samples: np.ndarray,
+        sums: float,
+        room: float,
+    ) -> "FftLayer":
+        """Does what `of` does, for a layer of a quantised network."""
+        conv, given, made = layer.operation, cnn.grids[layer.inputs[0]], first_grid(layer)
+        assert isinstance(conv, Conv)
+        weight, bias = conv.weight * (given.scale / made.scale), conv.bias / made.scale
+        conv = replace(conv, weight=weight, bias=bias, weight_scale=None)
+        limits, zeros = Limits.of(layer), (given.zero, made.zero)
+        return cls.of(conv, layout, words, samples, sums, room, limits, zeros)
 
     @classmethod
     def of(
@@ -73,7 +94,7 @@ class FftLayer:
         if block_shift(words) < 0:
             raise UnsupportedError("For an FFT, spectrum must be 2 bits wider than activation.")
         taps, bits = split_kernel(conv.weight, layout.shape), words.transformed
-        limit = max(sums, _tile_peak(samples, taps, layout)) * room
+        limit = reach = max(sums, _tile_peak(samples, taps, layout)) * room
         if layout.tiles_per_image > 1:
             # Overlap-add holds a pixel's sum less one tile's share, which may be twice either.
             limit *= 2
@@ -98,7 +119,7 @@ class FftLayer:
         of_totals = max(exponent_for(max(limit, peak(conv.bias)), words.spectrum), of_sums)
         bias = aligned(conv.bias, words.spectrum, of_totals)
         shifts = of_totals - of_sums, bias, max(-of_totals, -words.activation)
-        return cls(layout, words, kernels, kernel_shift, *shifts, limits, zeros, conv)
+        return cls(layout, words, kernels, kernel_shift, *shifts, limits, zeros, conv, reach)
 
     @classmethod
     def for_samples(

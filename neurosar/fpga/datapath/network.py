@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +15,14 @@ from neurosar.fpga.datapath.quantiser import is_quantised, quantise
 from neurosar.fpga.datapath.requantiser import Limits, activated, first_grid, has_table, is_free
 from neurosar.fpga.datapath.vector_layers import VectorLayer
 from neurosar.fpga.datapath.weights import Weights
+from neurosar.fpga.deployment import Deployment
 from neurosar.fpga.design import Design, Plan
 from neurosar.fpga.evaluate import operate, walk
 from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, Grid, Host
 from neurosar.fpga.schedule.counting import layout_of
 from neurosar.fpga.schedule.fft_layout import FftLayout
 from neurosar.fpga.schedule.nest import naming_layer
+from neurosar.fpga.subject import Normalisation
 from neurosar.fpga.widths import layer_designs, map_widths
 
 MAX_SPECTRA_BYTES = 8 << 30
@@ -152,21 +153,31 @@ class Datapath:
         return self._seen.units[name][1]
 
     def _convolution(self, layer: CnnLayer, given: Grid) -> Unit:
-        name, conv, made = layer.name, layer.operation, first_grid(layer)
-        assert isinstance(conv, Conv)
+        name, made = layer.name, first_grid(layer)
         weights, words = Weights.of(self.quantised, layer), self._words[name]
         _check_width(f"Layer '{name}'", weights.bits, words.weight)
         layout, limits = self._layouts[name], Limits.of(layer)
         if not isinstance(layout, FftLayout):
             direct = DirectLayer.of(weights, layout.shape, words, given, limits)
             return WinogradLayer.of(direct, layout.winograd, given) if layout.winograd else direct
-        weight, bias = conv.weight * (given.scale / made.scale), conv.bias / made.scale
-        conv = replace(conv, weight=weight, bias=bias, weight_scale=None)
         samples = self._seen.samples[name] / given.scale
         sums, room = peak(self._seen.sums[name]) / made.scale, 2 ** max(self._headroom or 0, 1)
-        return FftLayer.of(
-            conv, layout, words, samples, sums, room, limits, (given.zero, made.zero)
-        )
+        return FftLayer.in_network(self.quantised, layer, layout, words, samples, sums, room)
+
+    def deployment(self, images: np.ndarray, normalisation: Normalisation | None) -> Deployment:
+        """Returns the quantised network, with what each FFT layer reads for these few images."""
+        units = {name: unit for name, unit in self.units.items() if isinstance(unit, FftLayer)}
+        read = {}
+
+        def step(layer: CnnLayer, inputs: list[np.ndarray]) -> np.ndarray:
+            if layer.name in units:
+                read[layer.name] = np.ascontiguousarray(inputs[0])
+            return self.compute(layer, inputs)
+
+        if units:
+            walk(self.cnn, self.steps_of(images), step)
+        reaches = {name: float(unit.reach) for name, unit in units.items()}
+        return Deployment(self.quantised, normalisation, read, reaches)
 
     def steps_of(
         self, values: np.ndarray, name: str = INPUT, overflows: Overflows | None = None

@@ -62,6 +62,23 @@ class TorchOperator:
             made = (self.in_torch(*map(torch.tensor, image)) for image in zip(*maps, strict=True))
             return np.stack([from_torch(each) for each in made])
 
+    def as_content(self) -> dict[str, Any]:
+        """Describe the call as plain data, which is exported and never run."""
+
+        def plain(value: object) -> object:
+            if isinstance(value, Operand):
+                return {name: plain(each) for name, each in vars(value).items()}
+            if isinstance(value, list | tuple):
+                return list(map(plain, value))
+            if isinstance(value, Tensor):
+                dense = value.to_dense()
+                return from_torch(dense) if dense.is_floating_point() else dense.numpy()
+            return value if isinstance(value, int | float | None) else repr(value)
+
+        name = str(self.function).removeprefix("aten.").partition(".")[0].strip("_")
+        settings = {key: plain(value) for key, value in self.kwargs.items()}
+        return {"name": name, "args": plain(self.args), "kwargs": settings, "result": self.result}
+
     def as_layer(self, name: str) -> Host:
         digest = hashlib.sha256(f"{self.function}{self.result}".encode())
         given = tree_map_only(Operand, vars, (self.args, self.kwargs))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from neurosar.fpga.deployment import cnn_content
 from neurosar.fpga.evaluate import activate, operate
 from neurosar.fpga.graph import Cnn, CnnLayer, Conv, Gather, Host, Reshape
 from neurosar.fpga.importing.draft import Draft
@@ -26,6 +27,9 @@ class Chain:
             read = [maps[name] for name in layer.inputs]
             maps[layer.name] = made = activate(layer, operate(self.cnn, layer, read))
         return made
+
+    def as_content(self) -> dict[str, object]:
+        return {"inputs": self.inputs, "cnn": cnn_content(self.cnn)}
 
 
 def merge_host_layers(draft: Draft, whole_numbers: Container[str]) -> None:
