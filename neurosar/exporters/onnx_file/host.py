@@ -103,9 +103,9 @@ def operator(nodes: Nodes, call: dict[str, Any], inputs: Sequence[str]) -> str:
         if call["result"] or call["kwargs"] or any(isinstance(x, str) for x in call["args"]):
             raise TypeError
         given = [read(each) if isinstance(each, dict) else each for each in call["args"]]
-        return _OPERATORS[call["name"]](nodes, operands[0]["shape"], *given)
+        return _OPERATORS[call["function"]](nodes, operands[0]["shape"], *given)
     except (TypeError, LookupError):
         raise UnsupportedError(
-            f"The host's operator '{call['name']}' in layer '{nodes.layer}' cannot be written as "
+            f"The host's operator '{call['function']}' in layer '{nodes.layer}' cannot be written as "
             "ONNX. Export a model without it; docs/onnx.md lists those that can."
         ) from None

@@ -10,7 +10,7 @@ from neurosar.fpga.graph import Grid
 
 _OPSETS = {"HardSwish": 14, "LayerNormalization": 17, "Gelu": 20}
 _USUAL_OPSET = 13
-"""The first with a scale for each channel. Vendors' tools lag, so none later is used unless needed."""
+"""The first with a scale for each channel. Vendors' tools lag, so a later one needs a reason."""
 _OPSET_OF_INT16 = 21
 
 
@@ -63,11 +63,13 @@ class Nodes:
         kind = self.words(grid.bits)
         is_narrow = (grid.low, grid.high) != (np.iinfo(kind).min, np.iinfo(kind).max)
         scale, zero = self.constant(grid.scale, "scale"), self.constant(kind(grid.zero), "zero")
-        if is_narrow and kind is np.int16:  # ONNX Runtime clips no int16
-            x = self.add("Clip", x, *(end * grid.scale for end in grid.ends))
         x = self.add("QuantizeLinear", x, scale, zero)
         if is_narrow and kind is np.int8:
             x = self.add("Clip", x, kind(grid.low), kind(grid.high))
+        elif is_narrow:  # ONNX Runtime clips no int16
+            x = self.add("Cast", x, to=TensorProto.INT32)
+            x = self.add("Clip", x, np.int32(grid.low), np.int32(grid.high))
+            x = self.add("Cast", x, to=TensorProto.INT16)
         return self.add("DequantizeLinear", x, scale, zero)
 
     def dequantised(self, whole: np.ndarray, scales: np.ndarray, role: str) -> str:

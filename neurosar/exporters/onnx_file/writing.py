@@ -105,7 +105,11 @@ class _Layers:
 
     def _host(self, layer: CnnLayer, content: dict, inputs: list[str]) -> str:
         if "cnn" not in content:
-            return self._reshaped(host.operator(self.nodes, content, inputs), layer.shape, False)
+            x = host.operator(self.nodes, content, inputs)
+            if content["has_channels_last"]:
+                x = self.nodes.add("Reshape", x, [0, -1, layer.shape[0]])
+                x = self.nodes.add("Transpose", x, perm=[0, 2, 1])
+            return self._reshaped(x, layer.shape, False)
         inner, names = cnn_from(content["cnn"]), content["inputs"]
         inner.shapes.update(zip(names, map(self.cnn.shapes.__getitem__, layer.inputs), strict=True))
         chain = _Layers(self.nodes, inner, dict(zip(names, inputs, strict=True)))

@@ -76,8 +76,8 @@ class TorchOperator:
             return value if isinstance(value, int | float | None) else repr(value)
 
         name = str(self.function).removeprefix("aten.").partition(".")[0].strip("_")
-        settings = {key: plain(value) for key, value in self.kwargs.items()}
-        return {"name": name, "args": plain(self.args), "kwargs": settings, "result": self.result}
+        kwargs = {key: plain(value) for key, value in self.kwargs.items()}
+        return vars(self) | {"function": name, "args": plain(self.args), "kwargs": kwargs}
 
     def as_layer(self, name: str) -> Host:
         digest = hashlib.sha256(f"{self.function}{self.result}".encode())

@@ -115,7 +115,9 @@ class Graph:
         if kind in (_Q, _DQ):
             node.inputs = inputs[:1]
         if kind == "Cast" and settings["to"] != TensorProto.FLOAT:
-            raise UnsupportedError(f"{node} makes integers of the image's values. Use Q and DQ.")
+            if names[0] not in self.integers:
+                raise UnsupportedError(f"{node} makes integers of floats. Use Q and DQ.")
+            node.kind = "Identity"
         if kind == _Q:
             self.integers[outputs[0]] = grid, _ = grid_of(*self._settings(given))
             self._round(node, grid)
