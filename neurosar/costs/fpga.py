@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from neurosar.costs.constants import Change, Constant
+from neurosar.costs.constants import ASSUMED_RANGE, BOARD, Change, Constant, Range, ranges_by_two
 from neurosar.costs.energy import STATIC, Item, port_items
 from neurosar.costs.point import OperatingPoint, Pace
 from neurosar.costs.port import Transfers
@@ -40,7 +40,8 @@ def require_same_counts(run: FpgaRun, fpga: Fpga) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Cost:
-    """A schedule at an operating point. One batch is computed while others cross the port."""
+    """A schedule at an operating point. While one batch is computed, others cross the port and
+    are served by the host."""
 
     schedule: Schedule
     fpga: Fpga
@@ -48,6 +49,8 @@ class Cost:
     transfers: Transfers | None
     latency: float
     """The seconds from the first input of a batch to its last output."""
+    host_time: float
+    """The seconds of that in which the host calls the accelerator."""
 
     @classmethod
     def of(
@@ -65,11 +68,21 @@ class Cost:
             bits = np.reshape(words, (2, 1, 1)) * schedule.design.words.activation
             transfers = Transfers(fpga.port, {"words": bits})
             inward, outward = transfers.seconds.ravel().tolist()
-        busy = max(computing, batch * inward, batch * outward)
+        # After each operator that the host computes, it calls the accelerator again.
+        calls = 1 + sum(layer.kind == "host" for layer in [*run.layers.values()][1:-1])
+        calling = calls * fpga.host.call.si if fpga.host else 0.0
+        busy = max(computing, calling, batch * inward, batch * outward)
         # The first image of a batch waits for the last.
         filling = (batch - 1) * max(point.interval(1), inward) + inward
         pace = Pace(point, np.array([[busy]]), "frame", batch)
-        return cls(schedule, fpga, pace, transfers, filling + computing + batch * outward)
+        return cls(
+            schedule,
+            fpga,
+            pace,
+            transfers,
+            filling + calling + computing + batch * outward,
+            calling,
+        )
 
     @property
     def energy(self) -> float:
@@ -93,6 +106,16 @@ class Cost:
         if not self.pace.point.is_paced:
             static = static.timed_by(self.fpga.logic.clock.basis)
         return *items, *port_items(self.transfers).values(), static
+
+
+def ranges(cost: Cost, assumptions: Change | None) -> dict[str, Range]:
+    """Give the ranges by their names in a report. Only the time has ever met a measurement."""
+    found = ranges_by_two(cost.energy, cost.latency, assumptions)
+    if cost.fpga.uncertainty and cost.pace.keeps_up:
+        factors = cost.fpga.uncertainty.time
+        low, high = (cost.latency * each for each in factors.value)
+        found["latency_range"] = Range(low, high, (ASSUMED_RANGE if factors.assumption else BOARD,))
+    return found
 
 
 def sensitivity(run: FpgaRun, cost: Cost) -> tuple[tuple[Constant, ...], Change | None]:

@@ -13,7 +13,8 @@ from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
 from neurosar.errors import DoesNotFitError
 from neurosar.fpga.axes import ceil_div
-from neurosar.targets.figures import Section
+from neurosar.targets.figures import Section, Time
+from neurosar.targets.rates import Bandwidth, Clock
 
 Lanes = Annotated[int, Field(ge=1, le=1024)]
 Depth = Annotated[int, Field(ge=1, le=1 << 26)]
@@ -199,6 +200,11 @@ class Array(Unit):
         return self.pixel_lanes * (1 + (self.paired and can_pair(words)))
 
 
+def factor_bits(words: Words, winograd: int) -> tuple[int, int]:
+    """Returns the widths of the inputs and the weights that the array multiplies."""
+    return words.winograd(winograd) if winograd else (words.activation, words.weight)
+
+
 def can_pair(words: Words) -> bool:
     return max(words.activation, words.weight) <= PAIRED_BITS
 
@@ -232,9 +238,10 @@ class Design(Section):
         fft: The FFT engine, or None for a design that runs no FFT method.
         words: The widths of the fixed-point words.
         store: The memory for whole maps and weights. Without it, all lie in DRAM.
-        clock_mhz: The clock at which the design runs, if it is not the hardware file's.
-        port_bits: The bits that its ports to the DRAM move in a cycle, if they are the limit.
-        host_ms: The host's time for a call of its runtime, if it is not the hardware file's.
+        clock: The clock at which the design runs, if it is not the hardware file's. Like the next
+            two, it is a figure with a value, a unit and a source, as in that file.
+        bandwidth: What its ports to the DRAM can move, if they may be the limit.
+        host_call: The host's time for a call of its runtime, if it is not the hardware file's.
         widths: The layers whose bits are not those of `words`, given as a dict by their names.
 
     Example:
@@ -250,9 +257,9 @@ class Design(Section):
     fft: FftEngine | None = None
     words: Words = Words()
     store: Store = Store()
-    clock_mhz: Annotated[float, Field(ge=1, le=1e4)] | None = None
-    port_bits: Annotated[int, Field(ge=1, lt=1 << 20)] | None = None
-    host_ms: Annotated[float, Field(ge=0, le=1e6)] | None = None
+    clock: Clock | None = None
+    bandwidth: Bandwidth | None = None
+    host_call: Time | None = None
     widths: Widths = ()
 
     def at(self, bits: int | None) -> "Design":
@@ -351,6 +358,11 @@ class Dram:
         """Returns the cycles of transfers whose bits are packed densely into a port's beats."""
         beat_bits = min(port_bits, self.bits_per_cycle)
         return self.cycles(ceil_div(bits, beat_bits), beat_bits)
+
+    def cycles_in_stream(self, bits: np.ndarray, port_bits: int) -> np.ndarray:
+        """Returns the same for transfers that lie end to end, so that they share their bursts."""
+        beats = ceil_div(bits, min(port_bits, self.bits_per_cycle))
+        return beats + ceil_div(beats * self.burst_gap, self.burst_beats)
 
 
 ON_CHIP = Dram(1 << 24, burst_gap=0)
