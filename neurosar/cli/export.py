@@ -12,10 +12,14 @@ from neurosar.support.text import bullets, paragraphs
 
 
 def export(
-    network: Annotated[Path, Argument(help="A file from neurosar convert, or a run of neurosar fpga.")],
+    network: Annotated[
+        Path, Argument(help="A file from neurosar convert, or a run of neurosar fpga.")
+    ],
     output: Annotated[
         str,
-        Option("--output", "-o", metavar="PATH", help="A .net (netx), .nir or .onnx file, or folder/."),
+        Option(
+            "--output", "-o", metavar="PATH", help="A .net (netx), .nir or .onnx file, or folder/."
+        ),
     ],
     dt: Dt = None,
     data: Annotated[

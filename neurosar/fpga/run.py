@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from neurosar.errors import NeurosarError, some_names
 from neurosar.findings import Finding, findings_in, notes_to_store, stored_notes
+from neurosar.fpga.deployment import Deployment
 from neurosar.fpga.design import Design, Dram, Plan
 from neurosar.fpga.graph import Cnn, CnnLayer, Conv, ConvShape, Host, Pool, Shape
 from neurosar.fpga.schedule.counts import Counts, Schedule
@@ -23,7 +24,8 @@ from neurosar.targets.fpga import Fpga
 
 KIND = "FPGA run"
 VERSION = 3
-"""The version of the file format. Version 1 has no typed findings, and 2 no store or host."""
+"""The version of the file format. Version 1 has no typed findings, and 2 no store, host or
+quantised network."""
 
 _TOO_COARSE = 0.1
 """The share of changed predictions, or the relative error, above which a finding warns."""
@@ -61,7 +63,7 @@ class LayerShape:
 class FpgaRun:
     """What `neurosar.fpga.emulate` found for a CNN on an FPGA.
 
-    It holds counts and outputs, but no weights and no energies: `neurosar.report` prices it.
+    It holds counts and outputs, but no energies: `neurosar.report` prices it.
 
     Attributes:
         network: The name of the CNN.
@@ -78,6 +80,8 @@ class FpgaRun:
             is None, like `float_output` and `overflows`.
         float_output: The outputs of the same network in floating point.
         overflows: For each layer, how many values saturated or wrapped in all samples together.
+        deployment: The quantised network and a few maps, for `neurosar.export` and `neurosar.rtl`.
+            Without data it is None.
         task: How the outputs become `predictions`.
         labels: The true answer for each sample, or None if there are no metrics to give.
         classes: The names of the classes, if they are known.
@@ -111,6 +115,7 @@ class FpgaRun:
     output: np.ndarray | None = None
     float_output: np.ndarray | None = None
     overflows: dict[str, int] | None = None
+    deployment: Deployment | None = None
     task: Task = field(default_factory=Task)
     labels: np.ndarray | None = None
     classes: tuple[str, ...] | None = None
@@ -273,15 +278,18 @@ class FpgaRun:
         Raises:
             NeurosarError: The file cannot be written, or is one of the run's own inputs.
         """
-        content = _converted(vars(self), partial(TypeAdapter.dump_python, warnings=False))
-        container.write(
-            Path(path), KIND, VERSION, content | {"notes": notes_to_store(self.notes)}, self
-        )
+        members = vars(self) | {"deployment": None}
+        content = _converted(members, partial(TypeAdapter.dump_python, warnings=False))
+        content["notes"] = notes_to_store(self.notes)
+        content["deployment"] = self.deployment and self.deployment.as_content()
+        container.write(Path(path), KIND, VERSION, content, self)
 
 
 def fpga_run_from(content: dict[str, Any]) -> FpgaRun:
     """Rebuilds a run from the content of its file."""
-    members = _converted(content | {"notes": ()}, TypeAdapter.validate_python)
+    members = _converted(content | {"notes": (), "deployment": None}, TypeAdapter.validate_python)
+    if stored := content.get("deployment"):
+        members["deployment"] = Deployment.from_content(stored)
     return replace(FpgaRun(**members), notes=stored_notes(content["notes"], content["data"]))
 
 

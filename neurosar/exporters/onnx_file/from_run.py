@@ -36,4 +36,6 @@ def export_run(run: FpgaRun, path: Path) -> list[str]:
             f"The run computed {some_names(by_fft)} by FFT. The file has plain convolutions with "
             "the same weights, which round a little differently."
         )
-    return notes + [f"The run found: {finding}" for finding in run.findings if finding.severity == "serious"]
+    return notes + [
+        f"The run found: {finding}" for finding in run.findings if finding.severity == "serious"
+    ]

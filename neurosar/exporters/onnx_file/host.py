@@ -54,12 +54,16 @@ def _by_channel(sizes: Sequence[int], *arrays: np.ndarray | None) -> list[np.nda
     return [None if x is None else x.reshape(-1, *[1] * (len(sizes) - 2)) for x in arrays]
 
 
-def _group_norm(nodes: Nodes, sizes: Sequence[int], x: str, gain: Any, shift: Any, *rest: Any) -> str:
+def _group_norm(
+    nodes: Nodes, sizes: Sequence[int], x: str, gain: Any, shift: Any, *rest: Any
+) -> str:
     batch, _, _, groups, epsilon = rest
     return _normalised(nodes, sizes, x, batch * groups, epsilon, *_by_channel(sizes, gain, shift))
 
 
-def _batch_norm(nodes: Nodes, sizes: Sequence[int], x: str, gain: Any, shift: Any, *rest: Any) -> str:
+def _batch_norm(
+    nodes: Nodes, sizes: Sequence[int], x: str, gain: Any, shift: Any, *rest: Any
+) -> str:
     """It reaches the host only with each image's own statistics, as an InstanceNorm."""
     if sizes[0] != 1:
         raise TypeError
