@@ -1,7 +1,5 @@
 """The exported file is standard ONNX, and ONNX Runtime computes our integers with it."""
 
-from dataclasses import replace
-
 import numpy as np
 import onnx
 import pytest
@@ -10,8 +8,6 @@ from onnx_graphs import answers
 from torch import nn
 from torch.nn import functional as F
 
-import neurosar
-from neurosar.errors import NeurosarError, UnsupportedError
 from neurosar.exporters.onnx_file.writing import write_onnx
 from neurosar.fpga.activations import FUNCTIONS
 from neurosar.fpga.datapath import Weights, calibrate, quantise

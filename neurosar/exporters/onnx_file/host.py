@@ -110,6 +110,6 @@ def operator(nodes: Nodes, call: dict[str, Any], inputs: Sequence[str]) -> str:
         return _OPERATORS[call["function"]](nodes, operands[0]["shape"], *given)
     except (TypeError, LookupError):
         raise UnsupportedError(
-            f"The host's operator '{call['function']}' in layer '{nodes.layer}' cannot be written as "
-            "ONNX. Export a model without it; docs/onnx.md lists those that can."
+            f"The host's operator '{call['function']}' in layer '{nodes.layer}' cannot be "
+            "written as ONNX. Export a model without it; docs/onnx.md lists those that can."
         ) from None

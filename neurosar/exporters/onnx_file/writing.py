@@ -61,9 +61,9 @@ class _Layers:
 
     def _conv(self, layer: CnnLayer, conv: Conv, x: str, is_linear: bool) -> str:
         nodes, whole = self.nodes, Weights.of(self.cnn, layer)
-        weight = whole.weight.astype(nodes.words(whole.bits))
+        words = whole.weight.astype(nodes.words(whole.bits))
         weight = nodes.dequantised(
-            weight[:, :, 0, 0] if is_linear else weight, whole.scales, "weight"
+            words[:, :, 0, 0] if is_linear else words, whole.scales, "weight"
         )
         if np.abs(whole.bias).max() < 2**31:
             steps = whole.scales * np.float32(self.cnn.grids[layer.inputs[0]].scale)
