@@ -69,13 +69,13 @@ def time(
         except ShapeRefused as reason:
             return Outcome(figures | dict.fromkeys(_FIGURES, REFUSED), (str(reason),))
         images = dataset and samples.Samples.of(dataset, subject, None, limit)
-        labels = images.labelled(subject, None)[0] if images else None
+        labels = images.labelled(subject, None, None)[0]["labels"] if images else None
         cnn = _for_inference(subject, is_trained="checkpoint" in model)
         example = torch.rand(1, *subject.cnn.input_shape).to(place)
         try:
             with running(cnn, method, example, fft_size=fft_size, p=p) as infer:
                 timing = timed(infer, example, repeats)
-                if images and labels is not None:
+                if images and labels is not None and labels.shape == (images.count,):
                     figures["torch_accuracy"] = np.mean(_answers(infer, images, place) == labels)
         except (NeurosarError, torch.cuda.OutOfMemoryError) as reason:
             return Outcome(figures, (f"Not timed: {reason}",))

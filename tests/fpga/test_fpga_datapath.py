@@ -152,6 +152,26 @@ def test_a_table_spends_its_index_where_the_function_moves():
     assert not path.run(np.float32([[[[0.5, -40, -4, -1]]]])).overflows
 
 
+@pytest.mark.parametrize("bits", [8, 16, 20])
+@pytest.mark.parametrize("kind", ["norm", "resize"])
+def test_layer_norm_and_resizing_are_within_a_last_bit_of_torch(kind, bits):
+    rng = np.random.default_rng(bits)
+    x = (1 + rng.normal(size=(2, 96, 5, 7)) * np.logspace(-3, 0, 7)).astype(np.float32)
+    x[:, :, 0] = 1
+    scale, shift = rng.normal(size=(2, 96))
+    norm, resize = graph.LayerNorm(scale, shift, 1e-5), graph.Resize((0, 0), (4 / 11, 6 / 9))
+    cnn = single(norm, x, (96, 5, 7)) if kind == "norm" else single(resize, x, (96, 12, 10))
+    made = datapath(cnn, x, words=Words.of(bits), headroom=1)
+    given, grid = made.quantised.grids[INPUT], made.quantised.grids["only"]
+    read = torch.tensor(made.steps_of(x) * given.scale)
+    if kind == "norm":
+        gains = map(torch.tensor, (scale, shift))
+        expected = torch.layer_norm(read.movedim(1, 3), [96], *gains, 1e-5).movedim(3, 1)
+    else:
+        expected = torch.nn.functional.interpolate(read, (12, 10), None, "bilinear", True)
+    assert np.abs(made.run(x).outputs - expected.numpy()).max() <= grid.scale
+
+
 def test_products_beyond_float64_are_exact():
     rng = np.random.default_rng(0)
     x, w = rng.integers(1 << 28, 1 << 29, (2, 3, 900)), rng.integers(1 << 18, 1 << 19, (2, 900, 4))

@@ -8,7 +8,13 @@ from numpy.typing import ArrayLike
 
 from neurosar.fpga import graph
 from neurosar.fpga.datapath.integers import Overflows, shift_right
-from neurosar.fpga.datapath.requantiser import Limits, Requantiser, first_grid, multipliers
+from neurosar.fpga.datapath.requantiser import (
+    MULTIPLIER_BITS,
+    Limits,
+    Requantiser,
+    first_grid,
+    multipliers,
+)
 from neurosar.fpga.design import Words
 from neurosar.fpga.evaluate import operate, pool, resize
 
@@ -42,11 +48,7 @@ class VectorLayer:
                 factors, step = _factors(ratios[0] / divisors)
                 return pool(x.astype(np.int64), windows) * factors, step
             case graph.Affine(scale, shift):
-                factors, step = _factors(
-                    scale * ratios[0], np.abs(shift).max() / grid.scale / 2**36
-                )
-                shift = np.rint(shift.astype(np.float64) / grid.scale / step).astype(np.int64)
-                return x * factors[:, None, None] + shift[:, None, None], step
+                return _affine(x, scale * ratios[0], shift.astype(np.float64) / grid.scale)
             case graph.Add():
                 factors, step = _factors(ratios)
                 return x * factors[:1] + inputs[1] * factors[1:], step
@@ -56,9 +58,33 @@ class VectorLayer:
                 bits = max(self.words.weight, _GUARD_BITS)
                 wide = resize(x.astype(np.int64), how, layer.shape, bits)
                 return shift_right(wide, 2 * bits - _GUARD_BITS), ratios[0] / 2**_GUARD_BITS
-            case graph.LayerNorm() | graph.Host():
+            case graph.LayerNorm(scale, shift, epsilon):
+                bits = self.words.activation
+                normalised = _normalised(x.astype(np.int64), epsilon / scales[0] ** 2, bits)
+                return _affine(normalised, scale / grid.scale / 2**bits, shift / grid.scale)
+            case graph.Host():
                 return grid.steps(self.in_floats(inputs)), 1
         return operate(self.cnn, layer, inputs), ratios[0]
+
+
+def _affine(x: np.ndarray, ratios: np.ndarray, shifts: np.ndarray) -> tuple[np.ndarray, float]:
+    factors, step = _factors(ratios, np.abs(shifts).max() / 2**36)
+    shifts = np.rint(shifts / step).astype(np.int64)
+    return x * factors[:, None, None] + shifts[:, None, None], step
+
+
+def _normalised(x: np.ndarray, epsilon: float, bits: int) -> np.ndarray:
+    """Divides each place's channels, less their mean, by their deviation. 2^bits stands for 1.
+
+    The sums are whole numbers. The inverse root is a multiplier and a shift, as a table gives it.
+    """
+    channels = x.shape[1]
+    centred = channels * x - x.sum(1, keepdims=True)
+    squares = np.square(centred, dtype=np.float64).mean(1, keepdims=True)
+    inverse_root, exponent = np.frexp(np.maximum(squares + epsilon * channels**2, 2.0**-40) ** -0.5)
+    width = min(MULTIPLIER_BITS, 41 - channels.bit_length())  # so that the products fit 63 bits
+    multiplier = np.rint(np.ldexp(inverse_root, width)).astype(np.int64)
+    return shift_right(centred * multiplier, width - bits - exponent.astype(np.int64))
 
 
 def _factors(ratios: ArrayLike, least_top: float = 0) -> tuple[np.ndarray, float]:

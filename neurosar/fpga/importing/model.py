@@ -125,8 +125,8 @@ def _notes(cnn: Cnn, merged_branches: int) -> tuple[str, ...]:
     if operators := dict.fromkeys(name for each in hosts.values() for name in each.operators):
         text = (
             f"The accelerator lacks {', '.join(operators)}, so the host computes "
-            f"{some_names(list(hosts))} in floating point. The transfers are counted. The host's "
-            "own time and energy for that work are left out, so the real ones are higher."
+            f"{some_names(list(hosts))} in floating point. The transfers and the host's calls are "
+            "counted. Its computing is left out, so the real time and energy are higher."
         )
         notes.append(Finding("host-work", text))
     if cnn.other_outputs:
