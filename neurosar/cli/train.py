@@ -79,9 +79,13 @@ def train(
     best_by: Annotated[str | None, Option(help="A metric, loss or last.")] = None,
     seed: Annotated[int | None, Option(help="For the weights, the order and the spikes.")] = None,
     target: Annotated[
-        str | None, Option(help="Train on this chip's weight levels, and under its mismatch.")
+        str | None,
+        Option(help="Train on this chip's weight levels, or in this FPGA's fixed point."),
     ] = None,
-    weight_bits: Annotated[int | None, Option(help="By default the target's widest.")] = None,
+    bits: Annotated[
+        int | None, Option(help="An FPGA's activation and weight width. [default: 8]")
+    ] = None,
+    weight_bits: Annotated[int | None, Option(help="A chip's. By default its widest.")] = None,
     energy_weight: Annotated[
         float | None, Option(help="The weight in the loss of the target's energy; try 0.1.")
     ] = None,

@@ -26,8 +26,8 @@ from neurosar.sar.presets import Preset
 from neurosar.sar.training_data import AnyData, ShipData, are_ships
 from neurosar.support.overwriting import made_from
 from neurosar.targets import Hardware
+from neurosar.targets.fpga import Fpga
 from neurosar.targets.reading import validated
-from neurosar.training.chip.hook import ForChip, for_chip
 from neurosar.training.epoch import Epoch
 from neurosar.training.hooks import Hook
 from neurosar.training.loop import find_device, fit
@@ -37,6 +37,7 @@ from neurosar.training.result import Training
 from neurosar.training.resuming import claimed
 from neurosar.training.seeding import seeded
 from neurosar.training.settings import Settings, plain
+from neurosar.training.targeting import with_target
 from neurosar.training.task import Task
 
 _DILATED = "Its kernels are dilated, as Split_Composite is published. It is not the plain {}."
@@ -68,7 +69,8 @@ def train(
     weights_key: str | None = None,
     model_output: int | str | None = None,
     test: object = None,
-    target: str | Path | Hardware | None = None,
+    target: str | Path | Hardware | Fpga | None = None,
+    bits: int | None = None,
     weight_bits: int | None = None,
     energy_weight: float | None = None,
     mismatch: bool | None = None,
@@ -108,9 +110,11 @@ def train(
         model_output: The index or key of the output among the things that `forward` returns.
         test: Data to score the result on, in place of the test part of `data`. Its classes are
             matched by name.
-        target: A built-in chip or a hardware file, to train on its weight levels. For fresh
-            weights, the first half of the epochs passes before the levels are set.
-        weight_bits: The width of the target's weights. The default is its widest.
+        target: A built-in chip or FPGA, or a hardware file. The model trains on a chip's weight
+            levels, or through an FPGA's fixed point, whose emulator then gives the scores. For
+            fresh weights, the first half of the epochs passes in floating point.
+        bits: The width of an FPGA's activations and weights. The default is 8.
+        weight_bits: The width of a chip's weights. The default is its widest.
         energy_weight: The loss grows by this much times the logarithm of the target's energy.
         mismatch: Whether to train under the target's mismatch. The default is yes, if it has any.
         hooks: Extensions of the loop. They follow the preset's, and replace those of their class.
@@ -149,12 +153,8 @@ def train(
     if isinstance(by := given.get("best_by"), str) and by in (metrics or ()):
         given["best_by"] = f"+{by}"
     is_fresh = weights is None and not isinstance(model, nn.Module)
-    hooks = [*hooks, *for_chip(target, is_fresh, weight_bits, energy_weight, mismatch)]
-    if sum(isinstance(hook, ForChip) for hook in hooks) > 1:
-        raise NeurosarError(
-            "A run trains for one chip, and target makes a ForChip hook too. Give one ForChip, "
-            "or target."
-        )
+    of_chip = {"weight_bits": weight_bits, "energy_weight": energy_weight, "mismatch": mismatch}
+    hooks = with_target(hooks, target, is_fresh, bits, of_chip)
     inputs = *(x.data if isinstance(x, Events) else x for x in (data, test, held)), weights
     inputs += model, target
     start = None if weights is None else description_of(weights)
@@ -235,6 +235,7 @@ def train(
             task=task,
             redraw=suited.redraw,
             test=suited.test,
+            unsplit=suited.unsplit,
             device=device,
             output=model_output,
             journal=journal,

@@ -45,6 +45,7 @@ class Suited:
     readout: Readout
     settings: Settings
     training: Dataset
+    unsplit: Dataset
     validation: Dataset | None
     test: Dataset | None
     redraw: Callable[[int], Dataset] | None = None
@@ -103,6 +104,7 @@ class ShipData:
             readout=readout,
             settings=settings,
             training=training,
+            unsplit=self.ships.train,
             validation=validation or None,
             test=self.test or None,
         )
@@ -193,6 +195,7 @@ class AnyData:
             readout=readout,
             settings=settings,
             training=training,
+            unsplit=data,
             validation=held.get("val"),
             test=held.get("test"),
             redraw=(lambda seed: read(self.reader, seed, without)) if can_redraw else None,

@@ -23,6 +23,7 @@ class Session:
         settings: The settings of the run.
         training: The training samples with their labels.
         output: Which of the things that the model returns is read out.
+        unsplit: The training samples before any were held out of them, if that is known.
     """
 
     model: nn.Module
@@ -30,6 +31,7 @@ class Session:
     settings: Settings
     training: Dataset
     output: int | str = 0
+    unsplit: Dataset | None = None
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,10 @@ class Hook:
 
     def finalise(self, model: nn.Module) -> None:
         """Change the chosen weights for good. `running` has ended, and the final scores follow."""
+
+    def scoring(self) -> AbstractContextManager[object]:
+        """Give a context for the final scores."""
+        return nullcontext()
 
     def notes(self) -> list[str]:
         """Give what the summary should say, once the run is over."""

@@ -52,6 +52,7 @@ def fit(
     task: Task | None = None,
     redraw: Callable[[int], Dataset] | None = None,
     test: Dataset | None = None,
+    unsplit: Dataset | None = None,
     device: str = "cpu",
     output: int | str = 0,
     journal: Path | None = None,
@@ -71,7 +72,7 @@ def fit(
             task = Task(forward, forward.outlet.usual)
         parts = training, validation
         log = journal and Journal(journal, model, parts, settings, hooks, output, task)
-        session = Session(model.to(place), task.forward, settings, training, output)
+        session = Session(model.to(place), task.forward, settings, training, output, unsplit)
         with _entered([hook.running(session) for hook in hooks]):
             loop = _Loop(session, task, validation, hooks, place, progress)
             if log and (state := log.read()):
@@ -92,10 +93,11 @@ def fit(
         for hook in hooks:
             hook.finalise(model.eval())
         model.eval()
-        validated, tested = (
-            evaluate(task, loop.batches(data), place) if data else None
-            for data in (validation, test)
-        )
+        with _entered([hook.scoring() for hook in hooks]):
+            validated, tested = (
+                evaluate(task, loop.batches(data), place) if data else None
+                for data in (validation, test)
+            )
     model.cpu().zero_grad()
     notes = [note for hook in hooks for note in hook.notes()]
     return Fitted(model, settings, loop.history, best, validated, tested, resumed_after, notes)

@@ -197,28 +197,3 @@ class ForChip(Hook):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._on_levels = state["on_levels"]
         self._weights.load_state_dict(state)
-
-
-def for_chip(
-    target: str | Path | Hardware | None,
-    is_fresh: bool,
-    weight_bits: int | None,
-    energy_weight: float | None,
-    mismatch: bool | None,
-) -> list[ForChip]:
-    """Make the hook for the options of `train`. Fresh weights say nothing about good levels."""
-    if target is None:
-        if (weight_bits, energy_weight, mismatch) != (None, None, None):
-            raise NeurosarError(
-                "weight_bits, energy_weight and mismatch are about a chip. Name it with target "
-                "(--target)."
-            )
-        return []
-    hook = ForChip(
-        target,
-        weight_bits=weight_bits,
-        energy_weight=energy_weight or 0.0,
-        mismatch=mismatch,
-        warm_up=0.5 * is_fresh,
-    )
-    return [hook]
