@@ -21,6 +21,7 @@ from neurosar.fpga.graph import Cnn, CnnLayer, Conv, Grid
 
 _WEIGHTED = nn.Conv1d | nn.Conv2d | nn.Linear
 _NORMS = nn.BatchNorm1d | nn.BatchNorm2d
+_FITTING_ROUNDS = 8
 _TOLERANCE = 0.02
 """Two things are proportional if they differ by less than this share of their size."""
 
@@ -156,9 +157,21 @@ def _levels(parameter: Tensor, exact: Conv, rounded: Any) -> Tensor | None:
     factors = products / np.where(powers > 0, powers, 1)
     if not _are_close(ours, theirs * factors):
         return None
-    spacing = np.abs(factors) * rounded.weight_scale[:, None, None, None] + np.zeros_like(ours)
+    sizes = _completed(np.abs(factors).reshape(exact.groups, -1, ours.shape[1]))
+    spacing = sizes.reshape(factors.shape) * rounded.weight_scale[:, None, None, None]
+    spacing = np.broadcast_to(spacing, ours.shape)
     levels = np.stack([spacing, rounded.weight * factors])
     return torch.tensor(levels, dtype=torch.float32).reshape(2, *parameter.shape)
+
+
+def _completed(factors: np.ndarray) -> np.ndarray:
+    """Fills in what kernels of zeros leave open. A factor is its output's times its input's."""
+    logs = np.ma.log(factors)  # which masks the zeros
+    of_inputs = np.zeros(1)
+    for _ in range(_FITTING_ROUNDS):
+        of_outputs = (logs - of_inputs).mean(axis=2, keepdims=True).filled(0)
+        of_inputs = (logs - of_outputs).mean(axis=1, keepdims=True).filled(0)
+    return np.where(factors > 0, factors, np.exp(of_outputs + of_inputs))
 
 
 def _are_close(one: np.ndarray, other: np.ndarray) -> bool:
