@@ -21,6 +21,8 @@ _LISTED = 1 << 16
 """The inputs that are listed at once. Their rows then share a block's weights in the cache."""
 _MOST_ZEROS = 1 << 22
 """How many zeros may fill the weights of a grouped or dilated convolution."""
+_FEW_CHANNELS = 8
+"""NumPy would copy fewer than so many slowly, if they were its inner loop."""
 _LISTING, _STRETCH, _LISTED_TERM = 2, 12, 5
 """The time to list an input, to start on a stretch of the list, and to add a value of it to a
 block, where a term of a strip takes 1. They never change a result."""
@@ -176,7 +178,9 @@ class GradedSynapses:
             frames = np.zeros(len(rows) * size + 1, self._strips.weights.dtype)
         flat = frames[: len(rows) * size].reshape(-1, size)
         maps = flat.reshape(-1, *sides, channels)
-        maps[:, top : top + height, left : left + width] = self.as_maps(rows)
+        inside, given = maps[:, top : top + height, left : left + width], self.as_maps(rows)
+        for channel in range(channels) if channels < _FEW_CHANNELS < width else [slice(None)]:
+            inside[..., channel] = given[..., channel]
         multiply(flat, self._strips, corners, self.pixels, working_places(), sums)
         self._spare_frames.append(frames)
 

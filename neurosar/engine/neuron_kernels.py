@@ -54,7 +54,7 @@ class NeuronLanes(NamedTuple):
     may_overflow: bool = False
     safe_current: int = STATE_LIMIT
     short_decay: int = 0
-    """If not 0, beta counts parts of 2^short_decay, v * beta fits 32 bits and nothing overflows."""
+    """If not 0, beta counts parts of 2^short_decay, and v * (1 - beta) fits 32 bits."""
     narrow_parameters: np.ndarray = np.zeros((0, 0), np.int16)
     """`parameters` before the shift, as int16. Empty if the layer cannot run in 16 bits."""
     largest_sum: int = 0
@@ -91,8 +91,8 @@ def _decay(x: Vec, keep: Vec, added: Vec, short: int) -> Vec:
     if short == HALVING:
         return (x - (x >> 31) >> 1) + added
     if short:
-        product = x * keep
-        return (where(x < 0, product + ((1 << short) - 1), product) >> short) + added
+        lost = x * (keep - (1 << short))
+        return (where(x < 0, lost + ((1 << short) - 1), lost) >> short) + (x + added)
     # In two halves, so that 32 bits are enough.
     low = (x & (DECAY_ONE - 1)) * keep
     rounded = where(x < 0, low + (DECAY_ONE - 1), low) >> DECAY_BITS
@@ -205,7 +205,6 @@ def _fire_plainly(
     restarts: int,
     reset: int,
     short: int,
-    has_extra: bool,
 ) -> tuple[Vec, bool]:
     """Do as `_fire` does for the commonest layers, but change nothing if a lane nears overflow."""
     table, row = neurons.parameters, parameter_row(neurons, block, unit)
@@ -225,14 +224,15 @@ def _fire_plainly(
             spikes = where(above, spikes | earlier, spikes)
             summed = load(sums, first + bit * LANES, LANES)
             u = shifted(summed, neurons.sum_shift)
-            if has_extra:
+            if state.extra.size:
                 extra = _extra(neurons, state, tile * TILE + bit, block, unit)
                 u += shifted(extra, INPUT_SHIFT)
                 sizes = widened(sizes, summed, extra)  # their shifts could hide an overflow
             if is_watched:
                 spikes = _note_activity(spikes, bit, v, above, u, bias, reset)
             v = _integrate(v, above, u + bias, beta, threshold, reset, short)
-            sizes = sizes if short else widened(sizes, u, v)
+            if neurons.may_overflow:
+                sizes = widened(sizes, u, v)
             earlier = 1 << bit
         spikes = where(v > threshold, spikes | earlier, spikes)
         start = stop
@@ -334,29 +334,21 @@ def update(
     special = state.group_tiles + state.u_trace.size + state.v_trace.size > 0
     if not (special or neurons.has_current) and (to_zero or neurons.reset == SUBTRACT_LATE):
         # Given constants, each call compiles to a loop of its own.
-        if state.extra.size:  # nothing bounds it, so the decay is never short
+        if short == HALVING:
             spikes, is_right = (
-                _fire_plainly(*at, ZERO, 0, True)
+                _fire_plainly(*at, ZERO, HALVING)
                 if to_zero
-                else _fire_plainly(*at, SUBTRACT_LATE, 0, True)
+                else _fire_plainly(*at, SUBTRACT_LATE, HALVING)
             )
-        elif short == HALVING:
+        elif short > 0:
             spikes, is_right = (
-                _fire_plainly(*at, ZERO, HALVING, False)
+                _fire_plainly(*at, ZERO, short)
                 if to_zero
-                else _fire_plainly(*at, SUBTRACT_LATE, HALVING, False)
-            )
-        elif short:
-            spikes, is_right = (
-                _fire_plainly(*at, ZERO, short, False)
-                if to_zero
-                else _fire_plainly(*at, SUBTRACT_LATE, short, False)
+                else _fire_plainly(*at, SUBTRACT_LATE, short)
             )
         else:
             spikes, is_right = (
-                _fire_plainly(*at, ZERO, 0, False)
-                if to_zero
-                else _fire_plainly(*at, SUBTRACT_LATE, 0, False)
+                _fire_plainly(*at, ZERO, 0) if to_zero else _fire_plainly(*at, SUBTRACT_LATE, 0)
             )
         if is_right:
             return spikes

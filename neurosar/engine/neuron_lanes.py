@@ -55,7 +55,7 @@ def _of_lif(
 ) -> nk.NeuronLanes:
     integer, arriving = node.is_integer, float(weights.max())
     reach = _reach(node, weights) if arriving < np.inf else np.inf
-    short_decay = _short_decay(node.beta, reach) if integer else 0
+    short_decay = _short_decay(node, reach) if integer else 0
     parameters, parameter_rows = _parameters(node, lanes, short_decay)
     reset = _RESETS.get((node.reset, node.reset_delay), nk.NO_RESET)
     has_current = bool(node.alpha.any() or node.current_bias.any())
@@ -92,7 +92,10 @@ def _parameters(node: LIF, lanes: Lanes, short_decay: int) -> tuple[np.ndarray, 
     if short_decay > 0:
         arrays["beta"] = node.beta >> DECAY_BITS - short_decay
     dtype, never = (np.int32, nk.NEVER) if node.is_integer else (np.float32, np.inf)
-    return lanes.table(list(arrays.values()), dtype, {LIF_PARAMETERS.index("threshold"): never})
+    # Lanes without a neuron must decay as safely as the others.
+    spare = {"threshold": never, "beta": arrays["beta"].min() * (short_decay > 0)}
+    fills = {LIF_PARAMETERS.index(name): value for name, value in spare.items()}
+    return lanes.table(list(arrays.values()), dtype, fills)
 
 
 def _reach(node: LIF, arriving: np.ndarray) -> float:
@@ -101,9 +104,14 @@ def _reach(node: LIF, arriving: np.ndarray) -> float:
     return float(max(current.max(), voltage.max()) + 1) * (1 << INPUT_SHIFT)
 
 
-def _short_decay(beta: np.ndarray, reach: float) -> int:
-    """The fewest bits that express every beta, if its product with v then fits 32; else 0."""
-    if reach < STATE_LIMIT and (beta == DECAY_ONE // 2).all():
+def _short_decay(node: LIF, reach: float) -> int:
+    """The fewest bits that express every beta, if v * (1 - beta) then fits 32; else 0."""
+    if (node.beta == DECAY_ONE // 2).all():
         return nk.HALVING
-    bits = next(b for b in range(1, DECAY_BITS + 1) if not (beta % (DECAY_ONE >> b)).any())
-    return bits if reach < min(STATE_LIMIT, (1 << 31) >> bits) else 0
+    # After v is clipped, a reset may still move it by the threshold.
+    moves = node.reset == "subtract" and not node.reset_delay
+    clipped = STATE_LIMIT + (int(np.abs(node.threshold).max()) << INPUT_SHIFT) * moves
+    bits = next(b for b in range(1, DECAY_BITS + 1) if not (node.beta % (DECAY_ONE >> b)).any())
+    lost = int(np.abs(DECAY_ONE - node.beta).max()) >> DECAY_BITS - bits
+    largest = reach if reach < STATE_LIMIT else clipped
+    return bits if largest * lost + DECAY_ONE < 1 << 31 else 0
