@@ -24,7 +24,7 @@ _CYCLES_PER_CELL, _CYCLES_PER_EVENT = 22.0, 1.0
 _CYCLES_PER_COLD_LINE, _CYCLES_PER_FETCHED_LINE = 4.0, 2.5
 _MISS_BYTES, _CYCLES_PER_MISS = np.log2([100e3, 400e3, 1e6, 2e6]), [0.0, 0.8, 2.2, 4.0]
 _TABLE_BYTES, _CYCLES_PER_LINE = np.log2([32e3, 1e6, 3e6, 12e6]), [0.7, 1.2, 1.45, 3.0]
-_ROWS, _SHUFFLE_FACTOR = [1200, 6000], [1.0, 1.6]
+_ROWS, _SHUFFLE_FACTOR = [1200, 6000], [1.0, 1.5]
 """Shuffles slow down once the tables for so many rows of weights outgrow the cache."""
 
 

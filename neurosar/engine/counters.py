@@ -11,10 +11,12 @@ from neurosar.engine.lanes import aligned_zeros, round_up
 from neurosar.engine.scattered import Scattered
 from neurosar.engine.simd import WORD
 from neurosar.engine.slots import TILE
-from neurosar.engine.train_kernels import combine, tally
+from neurosar.engine.train_kernels import CHUNK_LANES, combine, tally, weigh
 from neurosar.mapping.traffic import Traffic
 from neurosar.network.layers import TALLIES, CountedLayer
 
+_WORTH_A_CHUNK = 8
+"""So many addresses take about as long one by one as a chunk of them does at once."""
 _LONG_RUN = 32
 """A class whose runs are shorter than this on average is counted address by address."""
 _GROUP = -1
@@ -59,7 +61,8 @@ class Counters:
                 self._add_values(name, self.tallies, traffic.matrix[:, traffic.senders[name]])
 
         plain_classes = self._classes
-        self._weighted = [np.zeros((0, 3), np.int64)]
+        self._chunked: list[tuple[np.ndarray, ...]] = []
+        self._scattered = [np.zeros((0, 3), np.int64)]
         """Each is (class, address, weight)."""
         self._starts = np.sort([each.min() for each in (*regions.values(), *activity.values())])
         for name, zeros in traffic.zeros.items() if traffic else ():
@@ -145,20 +148,44 @@ class Counters:
             self._terms.append(np.column_stack(np.broadcast_arrays(*terms)))
 
     def _add_weighted(self, addresses: np.ndarray, zeros: csr_array) -> None:
-        """Add classes for the groups in `zeros`, in which each address has a weight of its own."""
-        assert self.traffic is not None
+        """Add classes for the groups in `zeros`, in which each address has its own weight."""
         entries = zeros.tocoo()
-        weights = entries.data.astype(np.int64)
-        # Narrow lanes are quicker, so a class ends before its sum could overflow them.
-        share = (weights.cumsum() - weights) // max((1 << 16) - weights.max(), 1 << 15)
-        is_first = (np.diff(entries.row, prepend=-1) | np.diff(share, prepend=-1)) != 0
-        numbers = self._classes + is_first.cumsum() - 1
-        self._classes = int(numbers[-1]) + 1
-        self._most.append(np.add.reduceat(weights, np.flatnonzero(is_first)))
-        terms = self.traffic.matrix[:, entries.row[is_first]].tocoo()
-        columns = self.tallies + terms.row, numbers[0] + terms.col, terms.data, 0
+        start, lane = np.divmod(addresses[entries.col], CHUNK_LANES)
+        keys, chunk = np.unique(entries.row.astype(np.int64) << 32 | start, return_inverse=True)
+        if entries.nnz < _WORTH_A_CHUNK * len(keys):
+            # Narrow lanes are quicker, so a class ends before its sum could overflow them.
+            each = entries.data.astype(np.int64)
+            share = (each.cumsum() - each) // max((1 << 16) - each.max(), 1 << 15)
+            number, first, stop = self._add_groups(entries.row, share, each).T
+            columns = np.repeat(number, stop - first), addresses[entries.col], each
+            self._scattered.append(np.column_stack(columns))
+            return
+        weights = np.zeros((len(keys), CHUNK_LANES), np.int64)
+        weights[chunk, lane] = entries.data
+        sums = weights.sum(1)
+        dtype = np.uint16 if sums.max() <= 1 << 10 else np.uint32
+        room = np.iinfo(dtype).max // TILE - sums.max()
+        classes = self._add_groups(keys >> 32, (sums.cumsum() - sums) // room, sums)
+        # A kernel's weights repeat from pixel to pixel, and once stored they stay in the cache.
+        rows = weights.astype(dtype).view(f"V{CHUNK_LANES * np.dtype(dtype).itemsize}").ravel()
+        stored, offsets = np.unique(rows, return_inverse=True)
+        chunks = np.column_stack([keys & 0xFFFFFFFF, offsets]) * CHUNK_LANES
+        self._chunked.append((classes, chunks.astype(np.int32), stored.view(dtype)))
+
+    def _add_groups(self, group: np.ndarray, share: np.ndarray, most: np.ndarray) -> np.ndarray:
+        """Add a class for each run of entries of one group and share, as (number, from, to).
+
+        `most` is what each entry can add to its class in a step.
+        """
+        assert self.traffic is not None
+        firsts = np.flatnonzero(np.diff(group, prepend=-1) | np.diff(share, prepend=-1))
+        numbers = self._classes + np.arange(len(firsts))
+        self._classes += len(firsts)
+        self._most.append(np.add.reduceat(most.astype(np.int64), firsts))
+        terms = self.traffic.matrix[:, group[firsts]].tocoo()
+        columns = self.tallies + terms.row, numbers[terms.col], terms.data, 0
         self._terms.append(np.column_stack(np.broadcast_arrays(*columns)))
-        self._weighted.append(np.column_stack([numbers, addresses[entries.col], weights]))
+        return np.column_stack([numbers, firsts, [*firsts[1:], len(group)]])
 
     @cached_property
     def _walks(self) -> tuple[np.ndarray, Scattered]:
@@ -171,7 +198,7 @@ class Counters:
         addresses += np.arange(len(addresses))
         short = np.column_stack([np.repeat(number, sizes), addresses, np.ones_like(addresses)])
         long = np.column_stack([np.arange(len(runs)), bounds[:-1], bounds[1:]])[is_long]
-        return long, Scattered(np.concatenate([short, *self._weighted]), self._starts)
+        return long, Scattered(np.concatenate([short, *self._scattered]), self._starts)
 
     def count(self, batch: Batch) -> tuple[np.ndarray, np.ndarray | None]:
         """The layers' counts [layers, TALLIES, steps, samples], and the cores' [rows, samples,
@@ -185,6 +212,8 @@ class Counters:
         long, scattered = self._walks
         tally(batch.trains, tiles, long, self.runs, totals)
         scattered.count(batch.trains, totals)
+        for arguments in self._chunked:
+            weigh(batch.trains, tiles, *arguments, totals)
         tallies = self._combined(batch, totals, range(self.tallies), self.wide)
         tallies = slots.by_sample(tallies.astype(np.int64, copy=False))
         tallies = tallies.reshape(*self.shape, *tallies.shape[1:]).swapaxes(2, 3)

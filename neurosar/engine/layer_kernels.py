@@ -65,7 +65,7 @@ def _busy_share(scratch: Scratch, tiles: int) -> float:
 @inlined
 def _is_for_shuffles(trains: np.ndarray, tiles: np.ndarray, lookups: Lookups) -> bool:
     """Whether enough codes hold a spike, judged by a few. It never changes a result."""
-    if not (lookups.shuffles.tables.size and len(lookups.copies)):
+    if not len(lookups.copies):
         return False
     events = 0
     for probe in range(_PROBES):
@@ -197,8 +197,9 @@ def advance(
     low, high, first_bundle, last_bundle = state.share
     for group in range(0, len(tiles), len(scratch.codes)):
         together = min(len(scratch.codes), len(tiles) - group)
-        shuffled = state.used == TILE and _is_for_shuffles(
-            trains, tiles[group : group + together], lookups
+        shuffled = lookups.shuffles.tables.size > 0 and (
+            not lookups.tables.size
+            or (state.used == TILE and _is_for_shuffles(trains, tiles[group:][:together], lookups))
         )
         for place in range(together):
             if shuffled:

@@ -12,18 +12,20 @@ import numpy as np
 
 from neurosar.engine.cells import (
     Cells,
+    Choice,
     Workload,
     choose_bundle,
     choose_cells,
     column_cells,
     cycles_per_line,
 )
-from neurosar.engine.lanes import Lanes, aligned_zeros
+from neurosar.engine.lanes import Lanes, aligned_zeros, round_up
 from neurosar.engine.lists import HALF, Lists
+from neurosar.engine.shuffles import SHUFFLED_UNITS, shuffled_cycles
 from neurosar.engine.simd import LANES
 from neurosar.engine.tables import SharedTables, Wired, build_tables, is_halved, lining_up
 from neurosar.engine.walks import MAX_SPAN, Lookups
-from neurosar.network.nodes import Conv, chw
+from neurosar.network.nodes import Conv, Dense, chw
 from neurosar.network.windows import patches
 
 _WIDEST_BUNDLE = 4
@@ -32,6 +34,7 @@ _CACHED_BYTES, _RUN_BYTES = 600 << 10, 256 << 10
 _MOST_ZEROS = 1 << 22
 _CYCLES_PER_WALK, _CYCLES_PER_BLOCK, _CYCLES_PER_EVENT, _CYCLES_PER_LISTED = 32.0, 3.0, 0.3, 0.22
 _CYCLES_PER_TAP, _BYTES_FACTOR = 4.0, 1.2 * LANES / 64
+_CYCLES_PER_INDEX, _CYCLES_PER_TURN = 0.1, 10.0
 _USUAL_SHARE, _WORTH_A_CHANGE = 0.15, 1.1
 _SHARES = 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9
 """The shares of spiking inputs at which methods are compared."""
@@ -41,6 +44,8 @@ class Method(NamedTuple):
     cycles: Callable[[float], float]
     """Its time, given the share of inputs that spike."""
     build: Callable[[], Lookups]
+    tiles: int = 1
+    """It takes so many tiles at once, and as long for fewer."""
 
 
 def methods_of(
@@ -56,16 +61,38 @@ def methods_of(
     if synapses and dtype == np.int16:
         found += filter(None, (_with_lists(synapses, lanes), _with_taps(synapses, lanes)))
     usual = quickest(found, _USUAL_SHARE)
+    if dtype == np.int16 and not stepwise:  # a single sample could not fill its lanes
+        found += filter(None, [_with_shuffles(synapses, lanes, shared)])
     others = {quickest(found, share, usual) for share in _SHARES} - {usual}
     return [found[index] for index in (usual, *sorted(others))]
 
 
-def quickest(methods: Sequence[Method], busy: float, usual: int | None = None) -> int:
+def quickest(
+    methods: Sequence[Method], busy: float, usual: int | None = None, tiles: int = SHUFFLED_UNITS
+) -> int:
     """The place of the method for this share of spiking inputs. Close calls go to `usual`."""
-    times = [method.cycles(busy) for method in methods]
+    times = [method.cycles(busy) * round_up(tiles, method.tiles) for method in methods]
     if usual is not None:
         times[usual] /= _WORTH_A_CHANGE
     return times.index(min(times))
+
+
+def _with_shuffles(synapses: Sequence[Wired], lanes: Lanes, shared: SharedTables) -> Method | None:
+    """For a layer of one unit, shuffles without tables beside them. Their lanes are slots."""
+    if lanes.units > 1 or not all(isinstance(node, Dense) for node, _ in synapses):
+        return None
+    layouts = [column_cells(*each, lanes)[0] for each in synapses]
+    inputs, blocks = sum(cells.inputs for cells in layouts), lanes.unit_width // LANES
+    largest = max((int(np.abs(node.weight.astype(int)).max()) for node, _ in synapses), default=0)
+    if not 0 < 8 * largest < 1 << 15 or any(cells.is_pair(8) for cells in layouts):
+        return None
+    # Their tables must fit with room to spare, for the ends of segments.
+    cycles = shuffled_cycles(inputs, math.ceil(1.25 * blocks), False)
+    cycles *= round_up(lanes.channels, 4) / LANES
+    cycles += blocks * (inputs * _CYCLES_PER_INDEX + _CYCLES_PER_TURN)
+    choices = [Choice(cells, 8, False, lambda _: cycles) for cells in layouts]
+    tables = choices, lanes, 1, is_halved(synapses), np.int16, shared
+    return Method(lambda _: cycles, partial(build_tables, *tables, True), SHUFFLED_UNITS // 2)
 
 
 def _with_tables(

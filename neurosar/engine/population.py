@@ -65,7 +65,8 @@ class Population:
         self.is_narrow = self.neurons.narrow_parameters.size > 0
         self.codes = len(self.lookups.real_bits) * 8
         together = _CODE_BYTES // (TILE * (self.codes + WORD)) + 1
-        self.together = round_up(together, CHUNK if self.lanes.units < CHUNK * TILE else 1)
+        least = CHUNK if self.lanes.units < CHUNK * TILE else 1
+        self.together = round_up(together, 2 * method.tiles if method.tiles > 1 else least)
         self._spare: list[Scratch] = []
         self.bundles = len(self.lookups.bundle_segments) - 1
         updating = _CYCLES_PER_BLOCK * self.lanes.unit_width / LANES
@@ -77,7 +78,8 @@ class Population:
         if len(self._methods) == 1:
             return self
         busy = spiking_share(batch.trains, batch.slots.tiles, self._watched)
-        if (index := quickest(self._methods, busy, 0)) and index not in self._variants:
+        index = quickest(self._methods, busy, 0, len(batch.slots.tiles))
+        if index and index not in self._variants:
             (variant := copy(self))._use(self._methods[index])
             self._variants[index] = variant
         return self._variants.get(index, self)

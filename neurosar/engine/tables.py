@@ -39,6 +39,7 @@ def build_tables(
     halved: bool,
     dtype: type,
     shared: SharedTables,
+    only_shuffles: bool = False,
 ) -> Lookups:
     """Lookups for the layouts of a layer's synapses.
 
@@ -87,9 +88,11 @@ def build_tables(
 
     found = [segment for segments in blocks for segment in segments]
     key = tuple((fields, each.shape, each.tobytes()) for fields, _, each in found)
-    if key not in shared:
-        shuffles = build_shuffles(found, count, dtype) if lanes.units > 1 else no_shuffles(dtype)
-        shared[key] = *_tables([(used, weights) for _, used, weights in found], dtype), shuffles
+    if (key := (only_shuffles, *key)) not in shared:
+        wants_shuffles = only_shuffles or lanes.units > 1
+        shuffles = build_shuffles(found, count, dtype) if wants_shuffles else no_shuffles(dtype)
+        rows = [] if only_shuffles and shuffles.tables.size else [each[1:] for each in found]
+        shared[key] = *_tables(rows, dtype), shuffles
     table_starts, tables, shuffles = shared[key]
     described = np.array([[int(value) for value in fields] for fields, _, _ in found], np.uint64)
     return Lookups(

@@ -23,6 +23,7 @@ from neurosar.engine.simd import (
 from neurosar.engine.slots import TILE
 from neurosar.support.jit import inlined, kernel
 
+CHUNK_LANES = LANES // 2
 _FETCHED_AHEAD = 1 << 17
 _COMBINED_SLOTS = 8 * WORD
 """Enough for the processor to fetch each row ahead, and few enough for all to stay in the cache."""
@@ -198,6 +199,45 @@ def tally(
             if words:
                 sums += convert(_by_slot(a, b, c, d), totals)
             store(totals, peek(classes, 3 * index) * totals.shape[1] + tile * TILE, sums)
+
+
+@kernel
+def weigh(
+    trains: np.ndarray,
+    tiles: np.ndarray,
+    classes: np.ndarray,
+    chunks: np.ndarray,
+    weights: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    """Like `tally`, for classes in which each address has a weight of its own.
+
+    A class is (number, first chunk, stop), and a chunk (address, offset into `weights`) for
+    CHUNK_LANES addresses. A class's weights may add up to an eighth of what their type holds.
+    """
+    for tile in tiles:
+        row = tile * trains.shape[1]
+        for index in range(len(classes)):
+            a = b = c = d = e = f = g = h = zeros(weights, CHUNK_LANES)
+            for chunk in range(classes[index, 1], classes[index, 2]):
+                x = convert(load(trains, row + peek(chunks, 2 * chunk), CHUNK_LANES), weights)
+                w = load(weights, peek(chunks, 2 * chunk + 1), CHUNK_LANES)
+                a, b, c, d = a + (x & 1) * w, b + (x & 2) * w, c + (x & 4) * w, d + (x & 8) * w
+                x = x >> 4
+                e, f, g, h = e + (x & 1) * w, f + (x & 2) * w, g + (x & 4) * w, h + (x & 8) * w
+            sums = totals[classes[index, 0], tile * TILE :]
+            sums[0], sums[1], sums[2], sums[3] = (
+                total(a),
+                total(b) >> 1,
+                total(c) >> 2,
+                total(d) >> 3,
+            )
+            sums[4], sums[5], sums[6], sums[7] = (
+                total(e),
+                total(f) >> 1,
+                total(g) >> 2,
+                total(h) >> 3,
+            )
 
 
 @kernel

@@ -5,6 +5,7 @@ from plain_comparison import assert_equals_plain_simulation
 
 from neurosar.engine import methods
 from neurosar.engine.backend import plan_for
+from neurosar.engine.shuffles import HAS_SHUFFLES
 from neurosar.network import nodes as n
 
 
@@ -18,6 +19,7 @@ def spikes(rng, steps, shape):
 def test_lists_are_exact(seed, monkeypatch):
     monkeypatch.setattr(methods, "_with_tables", lambda *x: methods._with_lists(*x[:2]))
     monkeypatch.setattr(methods, "_with_taps", lambda *_: None)
+    monkeypatch.setattr(methods, "_with_shuffles", lambda *_: None)
     if seed % 2:  # so that windows are cut into runs
         monkeypatch.setattr(methods, "_CACHED_BYTES", 4096)
         monkeypatch.setattr(methods, "_RUN_BYTES", 4096)
@@ -57,3 +59,17 @@ def test_a_layer_changes_its_method_with_its_input_and_stays_exact():
     for rate in (0.02, 0.5):
         assert_equals_plain_simulation(network, build.rng.random((8, 1, 40, 9, 9)) < rate)
     assert plan_for(network).populations[network.output]._variants
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "steps"), [(1300, 10, 8), (333, 150, 13), (40, 3, 5)]
+)
+def test_dense_layers_are_exact_in_batches_that_shuffles_take(inputs, outputs, steps):
+    build = Builder(inputs, stock=False)
+    given = build.add(n.Input, (inputs,))
+    sources = [given, build.delay(given)] if steps == 5 else [given]
+    network = build.network(build.lif(*(build.dense(each, outputs) for each in sources)))
+    assert_equals_plain_simulation(network, build.rng.random((steps, 75, inputs)) < 0.5)
+    layer = plan_for(network).populations[network.output]
+    variants = [each.lookups for each in layer._variants.values()]
+    assert HAS_SHUFFLES == any(each.shuffles.tables.size for each in variants)
