@@ -72,4 +72,4 @@ def test_dense_layers_are_exact_in_batches_that_shuffles_take(inputs, outputs, s
     assert_equals_plain_simulation(network, build.rng.random((steps, 75, inputs)) < 0.5)
     layer = plan_for(network).populations[network.output]
     variants = [each.lookups for each in layer._variants.values()]
-    assert HAS_SHUFFLES == any(each.shuffles.tables.size for each in variants)
+    assert any(each.shuffles.tables.size for each in variants) == HAS_SHUFFLES
