@@ -11,8 +11,9 @@ from neurosar.fpga.axes import Axis
 from neurosar.fpga.design import Array, Design, Dram, FftEngine, Plan
 from neurosar.fpga.schedule import periodic, pipeline
 from neurosar.fpga.schedule.array_jobs import array_stages
-from neurosar.fpga.schedule.counting import count_conv, count_network, layout_of
+from neurosar.fpga.schedule.counting import count_conv, count_network, kept_share, layout_of
 from neurosar.fpga.schedule.fft_jobs import fft_stages
+from neurosar.fpga.schedule.routes import IN_DRAM, Route, Windows
 
 DEEP = {"input_depth": 1 << 16, "accumulator_depth": 1 << 18}
 DRAM = Dram(256)
@@ -263,21 +264,30 @@ def random_layer(seed, group_counts, output_counts):
     )
     chosen, dram = design(int(pick([4, 8])), 4), Dram(int(pick([40, 512])), 16, 3)
     layout = layout_of(shape, chosen, plan, batch)
-    stages = (fft_stages if plan.uses_fft else array_stages)(layout, chosen.words, dram)
-    return (shape, chosen, plan, batch, dram), stages
+    if plan.uses_fft:
+        return (shape, chosen, plan, batch, dram), IN_DRAM, fft_stages(layout, chosen.words, dram)
+    inputs, outputs, adds, addend, pools = (bool(pick(2)) for _ in range(5))
+    windows = Windows.of(np.arange(2)[None], shape.rows.outputs)
+    pool = (windows, windows) if pools else None
+    route = Route(inputs, outputs, int(pick([0, 999, 10**9])), 0, adds, addend, pool)
+    kept = kept_share(route, shape, plan, chosen.words)
+    stages = array_stages(layout, chosen.words, dram, route, kept)
+    return (shape, chosen, plan, batch, dram), route, stages
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_random_layers(seed):
-    (shape, _, plan, batch, _), stages = random_layer(seed, [1, 1, 3], [1, 6])
+    (shape, _, plan, batch, _), route, stages = random_layer(seed, [1, 1, 3], [1, 6])
     counts = pipeline.run(stages)
 
     assert counts.cycles == cycle_by_cycle(stages)
     assert counts.cycles == max(each.busy + each.stalls for each in counts.stages)
     outputs = batch * shape.outputs * shape.rows.outputs * shape.columns.outputs
-    assert counts.words("dram", "write") >= outputs
-    if not plan.uses_fft:
-        assert counts.words("dram", "write") == outputs
+    written = words(counts, "store" if route.outputs else "dram", "write")
+    if plan.uses_fft:
+        assert written >= outputs
+    else:
+        assert written == (batch * shape.outputs if route.pool else outputs)
     if plan.method == "direct":
         assert counts.multiplies == batch * shape.multiply_accumulates
 
@@ -286,8 +296,8 @@ def test_a_long_layer_is_counted_from_short_ones_exactly(monkeypatch):
     monkeypatch.setattr(periodic, "LEAST_JOBS", 16)
     shortened = 0
     for seed in range(100):
-        layer, stages = random_layer(seed, [1, 1, 61, 80], [157, 240])
-        found, whole = count_conv(*layer, spans=10**6), pipeline.run(stages, 10**6)
+        layer, route, stages = random_layer(seed, [1, 1, 61, 80], [157, 240])
+        found, whole = count_conv(*layer, 10**6, route), pipeline.run(stages, 10**6)
         assert found.cycles == whole.cycles
         for ours, theirs in zip(found.stages, whole.stages, strict=True):
             assert ours == replace(theirs, spans=theirs.spans[: len(ours.spans)])

@@ -12,6 +12,7 @@ import torch
 from places import ROOT, STORED
 
 import neurosar
+from neurosar.fpga.design_file import load_design
 from neurosar.lava.stock import broken_rules
 from neurosar.sweeps.store import read_record
 from neurosar.targets import load_target
@@ -44,6 +45,18 @@ def test_a_hardware_file_with_calibrated_prices_ranges_and_a_port():
 def test_an_fpga_hardware_file_with_a_port():
     fpga = load_fpga(STORED / "fpga-hardware-v2.yaml")
     assert (fpga.name, fpga.port.bandwidth.si, fpga.port.bit_energy.value) == ("my-board", 1e9, 75)
+
+
+def test_an_fpga_hardware_file_with_a_host_and_a_range():
+    fpga = load_fpga(STORED / "fpga-hardware-v3.yaml")
+    assert (fpga.host.call.value, fpga.energy.static_power.covers) == (100, "board")
+    assert fpga.uncertainty.time.value == (0.68, 1.52)
+
+
+def test_a_design_with_a_store_a_clock_and_a_wider_layer():
+    design = load_design(STORED / "design-v2.yaml")
+    assert (design.array.paired, design.store.maps, design.clock.si) == (True, 524_288, 281e6)
+    assert dict(design.widths) == {"conv": 16}
 
 
 def codes(result):

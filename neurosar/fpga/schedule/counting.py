@@ -1,6 +1,6 @@
 """Counts layers and networks. A layer starts when the one before has stored its last output."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
 
@@ -11,7 +11,7 @@ from neurosar.fpga.methods import WINOGRAD_TILES
 from neurosar.fpga.schedule import periodic, pipeline
 from neurosar.fpga.schedule.array_jobs import array_stages
 from neurosar.fpga.schedule.array_layout import ArrayLayout
-from neurosar.fpga.schedule.counts import DRAM, Access, Counts
+from neurosar.fpga.schedule.counts import DRAM, STORE, Access, Counts, StageCounts
 from neurosar.fpga.schedule.fft_jobs import fft_stages
 from neurosar.fpga.schedule.fft_layout import FftLayout
 from neurosar.fpga.schedule.nest import naming_layer
@@ -73,7 +73,25 @@ def count_conv(
         kept_share(route, shape, plan, design.words),
     )
     counts = periodic.count(shape, whole.nest, stages_of, spans)
-    return rerouted(counts, route, kept) if plan.uses_fft else counts
+    return rerouted(counts, route, kept) if plan.uses_fft else _fetched_once(counts, route)
+
+
+def _fetched_once(counts: Counts, route: Route) -> Counts:
+    """Serves the inputs that a layer reads again from the store, though no sooner than the DRAM."""
+
+    def moved(access: Access) -> list[Access]:
+        again = access.words - route.held_inputs
+        if access[:3] != (DRAM, "read", "activations") or not route.held_inputs or again <= 0:
+            return [access]
+        held = Access(STORE, "write", "activations", route.held_inputs, access.word_bits)
+        return [*access.split(again), held]
+
+    stages = (_with(x, moved) if x.name == "load inputs" else x for x in counts.stages)
+    return Counts(counts.cycles, tuple(stages))
+
+
+def _with(stage: StageCounts, moved: Callable[[Access], list[Access]]) -> StageCounts:
+    return replace(stage, accesses=tuple(x for each in stage.accesses for x in moved(each)))
 
 
 def rerouted(counts: Counts, route: Route, kept: float) -> Counts:
@@ -87,11 +105,9 @@ def rerouted(counts: Counts, route: Route, kept: float) -> Counts:
         share = kept if access.data == "weights" else of_maps
         return access.split(int(share * access.words)) if access.memory == DRAM else [access]
 
-    stages = (
-        replace(stage, accesses=tuple(x for each in stage.accesses for x in moved(each)))
-        for stage in counts.stages
+    return _fetched_once(
+        Counts(counts.cycles, tuple(_with(x, moved) for x in counts.stages)), route
     )
-    return Counts(counts.cycles, tuple(stages))
 
 
 def count_vector(work: VectorWork | None, design: Design, dram: Dram, route: Route) -> Counts:

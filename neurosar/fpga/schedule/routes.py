@@ -42,6 +42,8 @@ class Route(NamedTuple):
     """Whether its outputs go to the store, after all that is fused."""
     weight_room: int = 0
     """The bits that its weights may take of the store. The rest of them lie in DRAM."""
+    held_inputs: int = 0
+    """The words of an input in DRAM that the store holds meanwhile, so that each is fetched once."""
     adds: bool = False
     addend: bool = False
     """Whether the map that a fused sum adds is in the store."""
@@ -102,16 +104,20 @@ def route(cnn: Cnn, design: Design, plans: Mapping[str, Plan], batch: int) -> Ro
     if any(plan.bits for plan in plans.values()):
         widths, designs = map_widths(cnn, design, plans), layer_designs(cnn, design, plans)
     sizes = {name: batch * math.prod(shape) * widths[name] for name, shape in cnn.shapes.items()}
-    kept, peak, spared = _kept_maps(cnn, steps, sizes, 8 * design.store.maps)
+    kept, taken, spared = _kept_maps(cnn, steps, sizes, 8 * design.store.maps)
     rooms, weight_bits = _weight_rooms(cnn, designs, design.store)
     routes = {}
-    for layer, *chain in steps:
+    for place, (layer, *chain) in enumerate(steps):
         inside = sum(sizes[each] for each in layer.inputs if each in kept)
         found = Route(
             inputs=inside / sum(sizes[each] for each in layer.inputs),
             outputs=[layer, *chain][-1].name in kept,
             weight_room=rooms.get(layer.name, 0),
         )
+        is_first = layer.inputs == (INPUT,) and isinstance(layer.operation, graph.Conv)
+        if is_first and taken[place] + sizes[INPUT] <= 8 * design.store.maps:
+            taken[place] += sizes[INPUT]
+            found = found._replace(held_inputs=batch * math.prod(cnn.input_shape))
         for each in chain:
             if isinstance(pool := each.operation, graph.Pool):
                 windows = map(Windows.of, (pool.rows, pool.columns), layer.shape[1:])
@@ -121,17 +127,17 @@ def route(cnn: Cnn, design: Design, plans: Mapping[str, Plan], batch: int) -> Ro
             else:
                 found = found._replace(adds=True, addend=not kept.isdisjoint(each.inputs))
         routes[layer.name] = found
-    used = Store(maps=ceil_div(peak, 8), weights=ceil_div(sum(rooms.values()), 8))
+    used = Store(maps=ceil_div(max(taken, default=0), 8), weights=ceil_div(sum(rooms.values()), 8))
     return Routing(routes, used, spared, weight_bits)
 
 
 def _kept_maps(
     cnn: Cnn, steps: list[list[CnnLayer]], sizes: Mapping[str, int], capacity: int
-) -> tuple[set[str], int, int]:
+) -> tuple[set[str], list[int], int]:
     """Keeps each map that finds room when it is made, until its last reader is done.
 
-    Maps that are joined or reshaped share one place. Returns the kept maps, the most bits that they
-    take at once, and all their bits.
+    Maps that are joined or reshaped share one place. Returns the kept maps, the bits that they
+    take in each step, and all their bits.
     """
     together = {name: frozenset([name]) for name in cnn.shapes}
     outside, views = {INPUT, cnn.layers[-1].name, *cnn.other_outputs}, set()
@@ -148,16 +154,17 @@ def _kept_maps(
         for layer in step
         for name in layer.inputs
     }
-    kept, live, seen, peak, spared = set[str](), dict[frozenset[str], int](), set(), 0, 0
+    kept, live, seen, taken, spared = set[str](), dict[frozenset[str], int](), set(), [], 0
     for place, step in enumerate(steps):
         if (maps := together[step[-1].name]) not in seen and outside.isdisjoint(maps):
             size = sum(sizes[name] for name in maps - views)
-            if (taken := sum(live.values()) + size) <= capacity:
-                live[maps], peak, spared = size, max(peak, taken), spared + size
+            if sum(live.values()) + size <= capacity:
+                live[maps], spared = size, spared + size
                 kept |= maps
         seen.add(maps)
+        taken.append(sum(live.values()))
         live = {each: size for each, size in live.items() if last_read.get(each, 0) > place}
-    return kept, peak, spared
+    return kept, taken, spared
 
 
 def _weight_rooms(

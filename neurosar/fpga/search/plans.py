@@ -27,6 +27,8 @@ from neurosar.fpga.search.request import FFT_METHODS, Request
 MARGIN = 1.5
 """What is estimated at this many times a counted cost is taken to be worse, and is not counted."""
 
+_LONG, _MET = 5_000, 1.002
+"""The estimates of layers with more cycles are trusted, where a count is within this factor."""
 _SETTING_UP = 2_000
 """Starting a count takes as long as so many jobs."""
 _LADDER = sorted({round(2 ** (step / 3)) for step in range(30)})
@@ -127,10 +129,16 @@ class Planner:
                 jobs += its_jobs
                 if (best and estimated > MARGIN * best.cost) or (place and jobs > effort.jobs):
                     break
+                if place and best and self._is_settled(best, estimated):
+                    break
                 counted = self.count(shape, route, plan)
                 if not best or counted.cost < best.cost:
                     best = counted
         return best
+
+    def _is_settled(self, best: Planned, estimated: float) -> bool:
+        """Says whether a long layer has met the estimate of its next plan, which is then skipped."""
+        return best.counts.cycles > _LONG and best.cost < _MET * estimated
 
     def jobs(self, shape: ConvShape, route: Route, method: str) -> float:
         """Estimates how long counting the best plan takes, in jobs."""
@@ -155,7 +163,8 @@ class Planner:
     def count(self, shape: ConvShape, route: Route, plan: Plan) -> Planned:
         counted, request = self._memo(plan.method).counted, self.request
         words = self.design.words
-        route = route._replace(weight_room=min(route.weight_room, weight_bits(shape, plan, words)))
+        if route.weight_room > (needed := weight_bits(shape, plan, words)):
+            route = route._replace(weight_room=needed)
         if (shape, route, plan) not in counted:
             if plan.uses_fft and route != IN_DRAM:
                 kept = kept_share(route, shape, plan, words)
