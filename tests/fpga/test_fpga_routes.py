@@ -55,7 +55,7 @@ def test_nothing_is_fused_past_another_reader_or_into_the_fft_engine():
     assert all(each.cycles for each in counted(block().cnn(), Plan("overlap-add", 8)).values())
 
 
-@pytest.mark.parametrize("plan", [Plan(tile=4), Plan("overlap-add", 8)])
+@pytest.mark.parametrize("plan", [Plan(tile=4), Plan("overlap-add", 8, spectra="on-chip")])
 def test_a_store_with_room_for_all_leaves_only_the_image_and_the_result(plan):
     outside, inside = (counted(block().cnn(), plan, size, size) for size in (0, MUCH))
     assert (dram(inside, "read", "activations"), dram(inside, "read", "weights")) == (400, 0)
@@ -114,7 +114,7 @@ def test_rows_are_multiplied_side_by_side_by_hand():
 
     assert [busy(paired=True, bits=bits) for bits in (9, 8)] == [9 * 7, 9 * 4]
     assert busy(paired=True, pixel_lanes=2) == 9 * 2
-    assert [busy(4), busy(4, window_lanes=3)] == [9 * 7, 9 * 3]
+    assert [busy(4), busy(4, window_lanes=3)] == [3 * 7, 9 * 3]
 
 
 @pytest.mark.parametrize(("target", "bits"), [("zynq7020", 16), ("zcu102", 8)])

@@ -238,7 +238,7 @@ class _Jobs:
             additions=additions,
             accesses=[*accesses, stored._replace(memory="outputs", words=made)],
         )
-        storing = self.moving(amounts, array.out_lanes, bits, route.outputs)
+        storing = self.moving(amounts, array.out_lanes, bits, route.outputs).clip(1)
         return [*stages, finish, store_stage(storing, stored)]
 
 
