@@ -355,13 +355,16 @@ class Dram:
         return flowing + self.burst_gap * ceil_div(beats, self.burst_beats)
 
     def cycles_of_bits(self, bits: np.ndarray, port_bits: int) -> np.ndarray:
-        """Returns the cycles of transfers whose bits are packed densely into a port's beats."""
-        beat_bits = min(port_bits, self.bits_per_cycle)
-        return self.cycles(ceil_div(bits, beat_bits), beat_bits)
+        """Returns the cycles of transfers whose bits are packed densely into the DRAM's beats.
 
-    def cycles_in_stream(self, bits: np.ndarray, port_bits: int) -> np.ndarray:
-        """Returns the same for transfers that lie end to end, so that they share their bursts."""
-        beats = ceil_div(bits, min(port_bits, self.bits_per_cycle))
+        A narrower port has a queue, which hides all gaps but the first.
+        """
+        packed = self.cycles(ceil_div(bits, self.bits_per_cycle), self.bits_per_cycle)
+        return np.maximum(packed, ceil_div(bits, port_bits) + self.burst_gap * (bits > 0))
+
+    def cycles_in_stream(self, bits: np.ndarray) -> np.ndarray:
+        """Returns the DRAM's cycles for transfers that lie end to end, and so share bursts."""
+        beats = ceil_div(bits, self.bits_per_cycle)
         return beats + ceil_div(beats * self.burst_gap, self.burst_beats)
 
 

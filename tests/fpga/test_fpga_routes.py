@@ -57,7 +57,7 @@ def test_nothing_is_fused_past_another_reader_or_into_the_fft_engine():
 
 @pytest.mark.parametrize("plan", [Plan(tile=4), Plan("overlap-add", 8, spectra="on-chip")])
 def test_a_store_with_room_for_all_leaves_only_the_image_and_the_result(plan):
-    outside, inside = (counted(block().cnn(), plan, size, size) for size in (0, MUCH))
+    outside, inside = (counted(block().cnn(), plan, size, size, 16) for size in (0, MUCH))
     assert (dram(inside, "read", "activations"), dram(inside, "read", "weights")) == (400, 0)
     assert dram(inside, "write", "activations") == 150
     if plan.uses_fft:  # as in its circuit

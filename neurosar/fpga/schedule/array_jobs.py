@@ -74,7 +74,7 @@ class _Jobs:
         bits = self.fetched_bits(words)
         total = amounts * bits + biases * CHANNEL_BITS
         inside = self.in_store(amounts) * bits + self.in_store(biases) * CHANNEL_BITS
-        return np.maximum(self.dram.cycles_in_stream(total - inside, port), ceil_div(total, port))
+        return np.maximum(self.dram.cycles_in_stream(total - inside), ceil_div(total, port))
 
     def has_shorter_inputs(self) -> bool:
         """Says whether the first step's inputs load sooner than the first job's weights."""

@@ -149,13 +149,15 @@ def transfer(dram: Dram, beats: Numbers, beat_bits: Numbers) -> np.ndarray:
 
 def packed_transfer(dram: Dram, bits: Numbers, port_bits: Numbers) -> np.ndarray:
     """Estimates `Dram.cycles_of_bits` for a mean job."""
-    return transfer(dram, divided_up(bits, np.minimum(port_bits, dram.bits_per_cycle)), 0)
+    packed = transfer(dram, divided_up(bits, dram.bits_per_cycle), 0)
+    return np.maximum(packed, divided_up(bits, port_bits) + REAL(dram.burst_gap) * (bits > 0))
 
 
 def streamed_transfer(dram: Dram, bits: Numbers, port_bits: Numbers) -> np.ndarray:
-    """Estimates `Dram.cycles_in_stream` for a mean job."""
-    beats = divided_up(bits, np.minimum(port_bits, dram.bits_per_cycle))
-    return beats + divided_up(beats * dram.burst_gap, dram.burst_beats)
+    """Estimates `Dram.cycles_in_stream` for a mean job, or its port if that is slower."""
+    beats = divided_up(bits, dram.bits_per_cycle)
+    gaps = divided_up(beats * dram.burst_gap, dram.burst_beats)
+    return np.maximum(beats + gaps, divided_up(bits, port_bits))
 
 
 def moved(
