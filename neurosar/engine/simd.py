@@ -257,9 +257,17 @@ def as_bits(typing: Any, mask: Any) -> Any:
 def as_mask(typing: Any, vector: Any) -> Any:
     """The bits of some bytes as a mask, with the lowest in its first lane."""
     result = Vector(types.boolean, vector.lanes * 8)
-    return result(vector), lambda context, builder, _, args: builder.bitcast(
-        args[0], context.get_value_type(result)
-    )
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if "+avx512bw" in FEATURES:
+            return builder.bitcast(args[0], context.get_value_type(result))
+        # Without registers for masks, LLVM might take such a cast bit by bit.
+        lanes = range(result.lanes)
+        spread = shuffle(builder, args[0], args[0], [lane // 8 for lane in lanes])
+        bits = spread.type([1 << lane % 8 for lane in lanes])
+        return builder.icmp_unsigned("==", builder.and_(spread, bits), bits)
+
+    return result(vector), lower
 
 
 @intrinsic
