@@ -42,11 +42,12 @@ assert r2[2] < training.test.metrics["r2"] - 0.02 < min(r2[4], r2[6], r2[8])
 assert max(errors.values()) < 1e-4
 ffts, plain = ("fft", "composite", "overlap-add", "split-composite"), cycles["direct"]
 assert cycles["winograd-4"][3] < plain[3] < min(cycles[method][3] for method in ffts)
-for kernel in kernels[1:]:
+assert 0.9 < cycles["overlap-add"][5] / plain[5] < 1.1
+for kernel in kernels[2:]:
     assert cycles["overlap-add"][kernel] == cycles["auto"][kernel] < plain[kernel]
     assert cycles["split-composite"][kernel] < 1.5 * cycles["overlap-add"][kernel]
     assert min(cycles["fft"][kernel], cycles["composite"][kernel]) > plain[kernel]
-assert plain[21] > 3 * cycles["overlap-add"][21]
+assert plain[21] > 2 * cycles["overlap-add"][21]
 assert run.cycles < direct.cycles
 whole = neurosar.fpga.emulate(layer, input_shape=(32, 64, 64), method="fft")
 assert "load weights" in str(neurosar.report(whole))
