@@ -50,7 +50,8 @@ def walk(cnn: Cnn, images: np.ndarray, step: Step) -> np.ndarray:
 def activate(layer: CnnLayer, x: np.ndarray) -> np.ndarray:
     if layer.activation is None:
         return x
-    return FUNCTIONS[layer.activation.function](x, *layer.activation.parameters)
+    x, gains = FUNCTIONS[layer.activation.function](x, *layer.activation.parameters), layer.activation.gains
+    return x * _channels(np.array(gains), x) if gains else x
 
 
 def operate(cnn: Cnn, layer: CnnLayer, inputs: Sequence[np.ndarray]) -> np.ndarray:

@@ -207,6 +207,8 @@ class Activation:
 
     function: str
     parameters: tuple[float, ...] = ()
+    gains: tuple[float, ...] = field(default=(), repr=False)
+    """If equalising gave it any, each channel of the function's result is multiplied by its own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -300,6 +302,14 @@ class Cnn:
     def shapes(self) -> dict[str, Shape]:
         """The shape of the input and of each layer's output, by name."""
         return {INPUT: self.input_shape} | {layer.name: layer.shape for layer in self.layers}
+
+    def joined(self, sources: Callable[[CnnLayer], Iterable[str]]) -> dict[str, frozenset[str]]:
+        """Returns each map's group, if each layer's output is in one group with its `sources`."""
+        groups = {INPUT: frozenset([INPUT])}
+        for layer in self.layers:
+            together = frozenset([layer.name]).union(*(groups[name] for name in sources(layer)))
+            groups |= dict.fromkeys(together, together)
+        return groups
 
     def conv_shape(self, layer: CnnLayer) -> ConvShape:
         """Returns the sizes of a layer that is a convolution."""

@@ -226,6 +226,61 @@ def test_joined_maps_share_a_grid(everything):
     assert grids[INPUT].scale > alone["stem"].scale > alone[INPUT].scale
 
 
+def uneven(activation):
+    """A map whose channels differ 300-fold in size, which the next layer's weights undo."""
+    rng, sizes = np.random.default_rng(0), np.geomspace(1, 1 / 300, 8)
+    first = Conv(rng.normal(size=(8, 3, 3, 3)) * sizes[:, None, None, None] / 5, np.zeros(8))
+    second = Conv(rng.normal(size=(8, 1, 3, 3)) / sizes[:, None, None, None], np.zeros(8), groups=8)
+    layers = (
+        CnnLayer("first", first, (INPUT,), (8, 8, 8), activation),
+        CnnLayer("second", second, ("first",), (8, 6, 6)),
+    )
+    return Cnn("uneven", (3, 10, 10), layers), rng.normal(size=(16, 3, 10, 10)).astype(np.float32)
+
+
+@pytest.mark.parametrize("activation", [None, RELU, Activation("hard-swish")])
+def test_equalising_keeps_the_function_and_the_small_channels(activation):
+    cnn, x = uneven(activation)
+    seen, expected = calibrate(cnn, x), evaluate(cnn, x)
+    assert error(evaluate(seen.equalised, 50 * x), evaluate(cnn, 50 * x)) < 1e-5
+    path = datapath(cnn, seen, words=Words.of(8))
+    found = path.run(x).outputs
+    assert (found - expected)[:, -1].std() < 0.1 * expected[:, -1].std()
+    assert np.mean(found != evaluate(path.quantised, x)) < 0.02
+
+
+def test_equalising_passes_sums_pools_and_gates(everything):
+    cnn, x, _ = everything
+    layers = [replace(cnn.layers[0], name="pool", operation=Conv(np.ones((6, 2, 7, 6)), np.ones(6)))]
+    layers = [replace(layers[0], shape=(6, 6, 5)), *cnn.layers[3:9]]
+    head = Conv(np.geomspace(1, 1e4, 12).reshape(2, 6, 1, 1), np.zeros(2))
+    cnn = replace(cnn, layers=(*layers, CnnLayer("head", head, ("sum",), (2, 6, 5))))
+    equalised = calibrate(cnn, x).equalised
+    assert equalised.layers[1].activation.gains
+    assert error(evaluate(equalised, 3 * x), evaluate(cnn, 3 * x)) < 1e-5
+
+
+def test_a_rare_outlier_does_not_set_a_narrow_range():
+    x = np.random.default_rng(0).random((4, 1, 100, 100))
+    x[0, 0, 0, 0] = 8
+    cnn = single(Conv(np.ones((1, 1, 1, 1)), np.zeros(1)), x)
+    narrow, wide = (datapath(cnn, x, words=Words.of(n)).quantised.input_grid for n in (4, 16))
+    assert narrow.scale * narrow.ends[1] < 2
+    assert wide.scale * wide.ends[1] > 15
+
+
+def test_rounding_errors_cancel_and_leave_no_mean():
+    rng = np.random.default_rng(0)
+    x = (rng.random((64, 1, 4, 4)) + rng.random((64, 48, 4, 4)) / 8 + 1).astype(np.float32)
+    conv = Conv(rng.normal(size=(16, 48, 1, 1)), np.zeros(16))
+    [layer] = datapath(single(conv, x), x, words=Words(weight=4)).quantised.layers
+    steps = layer.operation.weight_scale[:, None, None, None]
+    nearest = replace(conv, weight=np.rint(conv.weight / steps).clip(-7, 7) * steps)
+    ours, plain = (conv2d(x, each) - conv2d(x, conv) for each in (layer.operation, nearest))
+    assert ours.std(axis=(0, 2, 3)).mean() < plain.std(axis=(0, 2, 3)).mean() / 2
+    assert np.abs(ours.mean(axis=(0, 2, 3))).max() < 1e-3
+
+
 def test_a_quantised_network_gives_the_same_words_without_calibration(everything):
     cnn, x, _ = everything
     path = datapath(cnn, x, words=Words.of(8))

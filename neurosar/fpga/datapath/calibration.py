@@ -13,7 +13,7 @@ from neurosar.data.dataset import as_array, checked_pixels, unit_range
 from neurosar.errors import NeurosarError
 from neurosar.fpga.datapath.equalising import equalised, scalable_groups
 from neurosar.fpga.datapath.ranges import Histogram, Spread
-from neurosar.fpga.datapath.requantiser import activated
+from neurosar.fpga.datapath.requantiser import activated, gains_of
 from neurosar.fpga.evaluate import activate, operate, walk
 from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, ConvShape
 from neurosar.passes.activity import Moments
@@ -64,6 +64,7 @@ class Calibration:
         cnn: The network that was given.
         equalised: The same function with evener channels. All else is measured on this.
         spreads: The values of the input, and of each layer before its activation.
+        gained: The values of each layer after an activation that has gains.
         sums: For each convolution, the largest magnitude in each output channel without its bias.
         samples: For each convolution, the input at which it had its largest sum.
         moments: For each convolution, the sums and the products of the inputs in its windows.
@@ -74,6 +75,7 @@ class Calibration:
     cnn: Cnn
     equalised: Cnn
     spreads: dict[str, Spread] = field(default_factory=dict)
+    gained: dict[str, Spread] = field(default_factory=dict)
     sums: dict[str, np.ndarray] = field(default_factory=dict)
     samples: dict[str, np.ndarray] = field(default_factory=dict)
     moments: dict[str, Moments] = field(default_factory=dict)
@@ -83,10 +85,13 @@ class Calibration:
     def _measure(self, images: Images) -> None:
         cnn, random = self.equalised, np.random.default_rng(0)
         histograms: dict[str, Histogram] = defaultdict(Histogram)
+        gained: dict[str, Histogram] = defaultdict(Histogram)
 
         def observe(layer: CnnLayer, x: np.ndarray, made: np.ndarray) -> None:
             name, conv = layer.name, layer.operation
             histograms[name].add(made)
+            if gains_of(layer):
+                gained[name].add(activate(layer, made))
             if not isinstance(conv, Conv):
                 return
             sums, earlier = np.abs(_ends(made) - conv.bias).max(axis=0), self.sums.get(name, -1)
@@ -101,6 +106,7 @@ class Calibration:
             histograms[INPUT].add(chunk)
             _observed(cnn, chunk, observe)
         self.spreads = {name: each.spread() for name, each in histograms.items()}
+        self.gained = {name: each.spread() for name, each in gained.items()}
 
 
 def _observed(

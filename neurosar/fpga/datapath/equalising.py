@@ -9,39 +9,58 @@ from dataclasses import replace
 
 import numpy as np
 
-from neurosar.fpga.graph import INPUT, Add, Affine, Cnn, CnnLayer, Conv, Pool
+from neurosar.fpga.datapath.requantiser import has_table
+from neurosar.fpga.graph import INPUT, Add, Affine, Cnn, CnnLayer, Conv, Multiply, Pool
 
 _SMALLEST = 2.0**-8
 """No channel counts as smaller than this share of the largest: it may only have been quiet."""
+_UNEVEN = 8
+"""Gains behind a table take a wider index and a multiplier, so only maps this uneven get them."""
 
 
 def scalable_groups(cnn: Cnn) -> Iterator[tuple[list[CnnLayer], list[CnnLayer]]]:
     """Yields the layers whose channels can be scaled together, and the layers that undo it."""
-    if cnn.grids or any(
-        getattr(each.operation, "weight_scale", None) is not None for each in cnn.layers
-    ):
+    scales = (getattr(layer.operation, "weight_scale", None) for layer in cnn.layers)
+    if cnn.grids or any(each is not None for each in scales):
         return
-    joined = {INPUT: frozenset([INPUT])}
-    for layer in cnn.layers:
-        sources = layer.inputs if isinstance(layer.operation, Add | Pool) else ()
-        together = frozenset([layer.name]).union(*(joined[each] for each in sources))
-        joined |= dict.fromkeys(together, together)
+    passed = {layer.name: _passed_on(cnn, layer) for layer in cnn.layers}
+    joined = cnn.joined(lambda layer: passed[layer.name])
     fixed = {INPUT, cnn.layers[-1].name, *cnn.other_outputs}
     for names in dict.fromkeys(joined.values()):
         members = [layer for layer in cnn.layers if layer.name in names]
-        readers = [layer for layer in cnn.layers if not names.isdisjoint(layer.inputs)]
+        readers = [
+            layer
+            for layer in cnn.layers
+            if sum(each in names for each in layer.inputs) > sum(each in names for each in passed[layer.name])
+        ]
         if (
             fixed.isdisjoint(names)
             and len({layer.shape[0] for layer in members}) == 1
-            and all(
-                isinstance(each.operation, Conv | Affine | Add | Pool) for each in members + readers
-            )
-            and all(
-                not each.activation or each.activation.function in ("relu", "leaky-relu")
-                for each in members
-            )
+            and all(map(_has_weights, readers))
+            and all(_can_scale(layer, bool(passed[layer.name])) for layer in members)
         ):
-            yield members, [each for each in readers if isinstance(each.operation, Conv | Affine)]
+            yield members, readers
+
+
+def _passed_on(cnn: Cnn, layer: CnnLayer) -> tuple[str, ...]:
+    """Returns the inputs whose channels' scales a layer hands on to its output."""
+    if isinstance(layer.operation, Multiply):
+        return tuple(name for name in layer.inputs if cnn.shapes[name] == layer.shape)[:1]
+    return layer.inputs if isinstance(layer.operation, Add | Pool) else ()
+
+
+def _has_weights(layer: CnnLayer) -> bool:
+    return isinstance(layer.operation, Conv | Affine)
+
+
+def _commutes(layer: CnnLayer) -> bool:
+    return not layer.activation or layer.activation.function in ("relu", "leaky-relu")
+
+
+def _can_scale(layer: CnnLayer, passes_on: bool) -> bool:
+    if passes_on:
+        return _commutes(layer)
+    return _has_weights(layer) and (_commutes(layer) or has_table(layer))
 
 
 def equalised(cnn: Cnn, sizes: Mapping[str, np.ndarray]) -> Cnn:
@@ -49,21 +68,19 @@ def equalised(cnn: Cnn, sizes: Mapping[str, np.ndarray]) -> Cnn:
     gains: dict[str, np.ndarray] = {}
     for members, readers in scalable_groups(cnn):
         size = np.max([_shares(sizes[layer.name]) for layer in members], axis=0)
-        mixing = [each.operation for each in readers if _mixes_channels(each)]
-        if mixing:
-            gain = np.sqrt(np.max([_shares(_column_sizes(each)) for each in mixing], axis=0) / size)
+        convs = (each.operation for each in readers if isinstance(each.operation, Conv))
+        if mixing := [_shares(_column_sizes(each)) for each in convs if each.weight.shape[1] > 1]:
+            gain = np.sqrt(np.max(mixing, axis=0) / size)
         else:  # Each channel is read by weights with a scale of their own, which undo any gain.
+            # Small channels stay a little below the top, as they vary more.
             gain = size**-0.75
-        gains |= dict.fromkeys((layer.name for layer in members), gain / (gain * size).max())
+        if all(map(_commutes, members)) or gain.max() > _UNEVEN * gain.min():
+            gains |= dict.fromkeys((layer.name for layer in members), gain / (gain * size).max())
     return replace(cnn, layers=tuple(_scaled(layer, gains) for layer in cnn.layers))
 
 
 def _shares(sizes: np.ndarray) -> np.ndarray:
     return np.maximum(sizes / (sizes.max() or 1), _SMALLEST)
-
-
-def _mixes_channels(layer: CnnLayer) -> bool:
-    return isinstance(layer.operation, Conv) and layer.operation.weight.shape[1] > 1
 
 
 def _column_sizes(conv: Conv) -> np.ndarray:
@@ -77,6 +94,9 @@ def _scaled(layer: CnnLayer, gains: Mapping[str, np.ndarray]) -> CnnLayer:
     if gains.keys().isdisjoint([layer.name, *layer.inputs]):
         return layer
     made, read = gains.get(layer.name, np.ones(1)), gains.get(layer.inputs[0], np.ones(1))
+    if layer.name in gains and layer.activation and not _commutes(layer):
+        activation = replace(layer.activation, gains=tuple(made.astype(np.float32).tolist()))
+        layer, made = replace(layer, activation=activation), np.ones(1)
     match layer.operation:
         case Affine(scale, shift):
             return replace(layer, operation=Affine(scale * made / read, shift * made))

@@ -14,6 +14,7 @@ from neurosar.fpga.datapath.fft_layer import FftLayer
 from neurosar.fpga.datapath.integers import Overflows, peak, word_type
 from neurosar.fpga.datapath.quantiser import is_quantised, quantise
 from neurosar.fpga.datapath.requantiser import Limits, activated, first_grid, has_table, is_free
+from neurosar.fpga.datapath.tables import Table
 from neurosar.fpga.datapath.vector_layers import VectorLayer
 from neurosar.fpga.datapath.weights import Weights
 from neurosar.fpga.design import Design, Plan
@@ -112,7 +113,7 @@ class Datapath:
             _check_width(f"The map '{name}'", grid.bits, bits[name])
         layers = [layer for layer in self.quantised.layers if not is_free(layer)]
         self.units = {layer.name: self._unit(layer) for layer in layers}
-        self._tables = {layer.name: _table(layer) for layer in layers if has_table(layer)}
+        self._tables = {layer.name: Table.of(layer) for layer in layers if has_table(layer)}
 
     def _calibrated(self, given: Images | Calibration | None) -> Calibration:
         if isinstance(given, Calibration):
@@ -185,9 +186,8 @@ class Datapath:
         if is_free(layer):
             return operate(self.cnn, layer, inputs)
         made, found = self.units[layer.name].run(*inputs)
-        if (table := self._tables.get(layer.name)) is not None:
-            looked_up = np.moveaxis(table[np.moveaxis(made, 1, 3)], 3, 1)
-            made = found.clip(looked_up, *self.quantised.grids[layer.name].ends, "activation")
+        if table := self._tables.get(layer.name):
+            made = table.run(made, found)
         if overflows is not None:
             overflows.update(found)
         return made
@@ -248,14 +248,3 @@ def _check_width(what: str, bits: int, most: int) -> None:
             f"{what} is quantised to {bits} bits already, and the design has {most}. "
             f"Use {bits} bits, or the float model."
         )
-
-
-def _table(layer: CnnLayer) -> np.ndarray:
-    """Computes the activation of every word. Negative words index it from its end.
-
-    The entries are not yet saturated, so that each use of one that overflows is counted.
-    """
-    assert layer.grid
-    grid = first_grid(layer)
-    low, high = grid.ends
-    return layer.grid.steps(activated(layer, np.r_[: high + 1, low:0] * grid.scale))

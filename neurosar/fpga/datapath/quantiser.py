@@ -8,11 +8,14 @@ import numpy as np
 from neurosar.errors import NeurosarError, UnsupportedError
 from neurosar.fpga import graph
 from neurosar.fpga.datapath.calibration import Calibration
+from neurosar.fpga.datapath.integers import peak
 from neurosar.fpga.datapath.ranges import Spread, best_ends
-from neurosar.fpga.datapath.requantiser import activated, first_grid, has_table, is_free
+from neurosar.fpga.datapath.requantiser import activated, first_grid, gains_of, has_table, is_free
 from neurosar.fpga.datapath.weights import rounded
 from neurosar.fpga.design import Words
 from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, Grid
+
+_WIDEST_INDEX = 21
 
 
 def check_headroom(headroom: int | None, words: Words) -> None:
@@ -49,8 +52,8 @@ def quantise(
         words: The widths of maps, weights and accumulators.
         widths: Other widths for some layers by name, and for "input". `activation` is the width of
             the layer's output.
-        headroom: The bits left free above each range. By default there is none up to 8 bits, and
-            one from 12 bits.
+        headroom: The bits left free above each range. By default each range allows for values
+            up to twice those of calibration, as far as its width makes that worth while.
 
     Returns:
         The network with a grid on each map, and weights that are whole multiples of their scales.
@@ -99,11 +102,7 @@ class _Grids:
         self._layers |= {layer.name: layer for layer in cnn.layers}
         self._results = {cnn.layers[-1].name, *cnn.other_outputs}
         self._chosen: dict[frozenset[str], Grid] = {}
-        self._joined: dict[str, frozenset[str]] = {}
-        for name, layer in self._layers.items():
-            sources = (self._joined[each] for each in layer.inputs if is_free(layer))
-            together = frozenset([name]).union(*sources)
-            self._joined |= dict.fromkeys(together, together)
+        self._joined = cnn.joined(lambda layer: layer.inputs if is_free(layer) else ())
         self.inner = {
             layer.name: layer.inner_grid or self._of_table(layer)
             for layer in cnn.layers
@@ -117,7 +116,9 @@ class _Grids:
         return self._chosen[names]
 
     def _of_table(self, layer: CnnLayer) -> Grid:
-        spread, bits = self._seen.spreads[layer.name], self._bits[layer.name]
+        spread, bits = self._expected(self._seen.spreads[layer.name]), self._bits[layer.name]
+        if gains_of(layer):  # Its small channels need a finer index too.
+            bits = min(bits + 8, _WIDEST_INDEX)
         low, high = best_ends(spread, activated(layer, spread.values), bits)
         if low == high:  # The activation was flat in calibration, and may not stay so.
             low, high = spread.values[[0, -1]]
@@ -134,33 +135,38 @@ class _Grids:
         copies = len(makers) == 1 and _only_copies(makers[0])
         if copies and (copied := self.of_map(makers[0].inputs[0])).bits == bits:
             return copied
-        before = [self._seen.spreads[layer.name] for layer in makers]
-        after = [
-            Spread(activated(layer, values), counts)
-            for layer, (values, counts) in zip(makers, before, strict=True)
-        ]
-        spread = Spread.joined(after)
-        low, high = spread.values[[0, -1]]
+        seen = Spread.joined([self._outputs(layer) for layer in makers])
+        spread = self._expected(seen)
+        low, high = best_ends(spread, spread.values, bits)
+        if not self._results.isdisjoint(names):  # A result's largest values are the answers.
+            low, high = min(low, seen.values[0]), max(high, seen.values[-1])
         if low == high:  # A layer that was silent in calibration may not stay so.
-            high = max(np.abs(each.values).max() for each in before) or 1
-        elif self._results.isdisjoint(names):  # A result's largest values are the answers.
-            low, high = best_ends(spread, spread.values, bits)
+            high = max(peak(self._seen.spreads[layer.name].values) for layer in makers) or 1
         low, high = self._widened(low, high, bits)
         possible = np.concatenate([[0], *map(self._reach, makers)])
         if possible.any():
             low, high = max(low, possible.min()), min(high, possible.max())
         return Grid.spanning(low, high, bits)
 
+    def _outputs(self, layer: CnnLayer) -> Spread:
+        values, counts = self._seen.spreads[layer.name]
+        return self._seen.gained.get(layer.name) or Spread(activated(layer, values), counts)
+
+    def _expected(self, seen: Spread) -> Spread:
+        return seen.with_unseen() if self._headroom is None else seen
+
     def _reach(self, layer: CnnLayer) -> np.ndarray:
         """Returns values between which all that a layer can give lies."""
         if grid := self.inner.get(layer.name):
-            return activated(layer, np.linspace(*grid.ends, 1 << 12) * grid.scale)
+            values = activated(layer, np.linspace(*grid.ends, 1 << 12) * grid.scale)
+            return values * max(gains_of(layer), default=1)
         return activated(layer, [-np.inf, np.inf])
 
     def _widened(self, low: float, high: float, bits: int) -> tuple[float, float]:
         """Adds the headroom, with a little on a side on which calibration saw nothing."""
-        room = 2.0 ** (np.clip((bits - 8) / 4, 0, 1) if self._headroom is None else self._headroom)
-        little = (room - 1) * (high - low) / 8
+        room = 2.0 ** (self._headroom or 0)
+        spare = np.clip((bits - 8) / 4, 0, 1) if self._headroom is None else room - 1
+        little = spare * (high - low) / 8
         return min(low * room, -little), max(high * room, little)
 
 

@@ -8,6 +8,8 @@ import numpy as np
 from neurosar.support.jit import kernel
 
 _BINS = 1 << 16
+_UNSEEN = {1: 1, 1.25: 0.2, 1.5: 0.2**2, 2: 0.2**4}
+"""How often each value is taken to occur so many times as large. Tuned on two pretrained CNNs."""
 
 
 class Spread(NamedTuple):
@@ -22,6 +24,10 @@ class Spread(NamedTuple):
         values, counts = (np.concatenate([*each, [0]]) for each in zip(*spreads, strict=True))
         values, places = np.unique(values, return_inverse=True)
         return cls(values, np.bincount(places, counts))
+
+    def with_unseen(self) -> "Spread":
+        """Adds what other images may bring: the same values, rarer and larger."""
+        return Spread.joined([Spread(self.values * by, self.counts * share) for by, share in _UNSEEN.items()])
 
 
 class Histogram:

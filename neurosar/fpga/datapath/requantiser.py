@@ -31,8 +31,12 @@ def has_table(layer: CnnLayer) -> bool:
     return layer.activation is not None and layer.activation.function not in ("relu", "clamp")
 
 
+def gains_of(layer: CnnLayer) -> tuple[float, ...]:
+    return layer.activation.gains if layer.activation else ()
+
+
 def activated(layer: CnnLayer, values: ArrayLike) -> np.ndarray:
-    """Applies a layer's activation in float64, and rounds nothing."""
+    """Applies a layer's activation in float64, without its gains."""
     values = np.asarray(values, np.float64)
     if layer.activation is None:
         return values
@@ -64,7 +68,8 @@ class Limits(NamedTuple):
         beyond = activated(layer, far)
         if not has_table(layer):
             ends = grid.steps(beyond).clip(*ends)
-        lost = np.abs(activated(layer, ends * grid.scale) - beyond) > layer.grid.scale
+        lost = np.abs(activated(layer, ends * grid.scale) - beyond)
+        lost = lost * max(gains_of(layer), default=1) > layer.grid.scale
         return cls(*ends.tolist(), *lost.tolist())
 
 
