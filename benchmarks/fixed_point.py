@@ -15,6 +15,7 @@ scores it on test.npz.
 import argparse
 import time
 from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -130,7 +131,7 @@ def seconds(model, ranging, images, arguments):
 def trained(images, labels, epochs=12):
     torch.manual_seed(0)
     widths, layers = (images.shape[1], 16, 32, 64, 64), []
-    for inputs, outputs in zip(widths, widths[1:], strict=False):
+    for inputs, outputs in pairwise(widths):
         layers += [nn.Conv2d(inputs, outputs, 3), nn.BatchNorm2d(outputs), nn.ReLU()]
         layers.append(nn.MaxPool2d(2))
     model = nn.Sequential(*layers, nn.Flatten(), nn.LazyLinear(int(labels.max()) + 1))

@@ -98,7 +98,7 @@ def emulate(
             and 64 others try the widths and methods. By default they are a prepared file's training
             part, or else the data themselves, which understates overflows.
         headroom: The bits left free above each calibrated range, up to `bits` less 2. By default
-            there is none up to 8 bits, and one from 12 bits.
+            there is up to one, as far as the width makes that worth while.
         target: "zynq7020", "zcu102", "stratix10" or the path of a hardware file.
         method: One of `METHODS`, for every layer that it can take, or "auto" for the best on each.
         objective: What the search minimises for one image: "latency" or "energy".

@@ -51,7 +51,8 @@ def walk(cnn: Cnn, images: np.ndarray, step: Step) -> np.ndarray:
 def activate(layer: CnnLayer, x: np.ndarray) -> np.ndarray:
     if layer.activation is None:
         return x
-    x, gains = FUNCTIONS[layer.activation.function](x, *layer.activation.parameters), layer.activation.gains
+    activation = layer.activation
+    x, gains = FUNCTIONS[activation.function](x, *activation.parameters), activation.gains
     return x * _channels(np.array(gains), x) if gains else x
 
 

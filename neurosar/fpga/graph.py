@@ -1,5 +1,6 @@
 """A CNN as plain data. Every value is a map [channels, rows, columns]; a vector is [n, 1, 1]."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -54,9 +55,10 @@ class Grid:
 
     @classmethod
     def spanning(cls, least: float, most: float, bits: int) -> "Grid":
-        """Returns the grid from about `least` to about `most`, which lie on either side of 0."""
-        scale, half = float(np.float32(max((most - least) / (2**bits - 1), 2.0**-60))), 2**bits // 2
-        return cls(scale, round(-least / scale) - half, -half, half - 1)
+        """Returns the finest grid that holds `least` and `most`, which lie on either side of 0."""
+        steps, half = 2**bits - 1 - bool(least and most), 2**bits // 2  # 0 must fall on a word
+        scale = float(np.float32(max((most - least) / steps, 2.0**-60)))
+        return cls(scale, min(math.ceil(-least / scale), 2**bits - 1) - half, -half, half - 1)
 
     @property
     def bits(self) -> int:

@@ -58,7 +58,7 @@ def register_values(layer: FftLayer) -> dict[str, int]:
         "on_chip": layout.plan.spectra == "on-chip",
         "kernel_shift": layer.kernel_shift,
         "sum_shift": layer.sum_shift,
-        "output_shift": layer.output_shift + layer.words.activation,
+        "output_shift": max(layer.output_shift + layer.words.activation, 0),
         "bins": layout.bins,
         "strip": layout.strip,
         "last_block": blocks[0] - 1,

@@ -11,7 +11,7 @@ from neurosar.fpga.axes import Axis
 from neurosar.fpga.datapath.fft_layer import FftLayer
 from neurosar.fpga.deployment import Deployment
 from neurosar.fpga.design import Design, Dram, Plan, Spectra
-from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, ConvShape
+from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, ConvShape, Grid
 from neurosar.fpga.run import FpgaRun
 from neurosar.fpga.schedule.fft_layout import SMALLEST_PERIOD, FftLayout
 from neurosar.fpga.search import choose
@@ -106,6 +106,11 @@ def _real_case(run: FpgaRun, deployment: Deployment, name: str, dram: Dram) -> C
     layout = fft_layout(name, cnn.conv_shape(layer), run.design, run.plans[name], run.batch)
     require_few_words(name, layout)
     stored, reach = deployment.fft_inputs[name], deployment.fft_reaches[name]
+    if (grid := layer.inner_grid) and (extra := grid.bits - run.design.words.activation) > 0:
+        # The circuit has no table, and gives only the upper bits of a wide index.
+        upper = (word >> extra for word in (grid.zero, grid.low, grid.high))
+        layer = replace(layer, inner_grid=Grid(grid.scale * 2**extra, *upper))
+        reach /= 2**extra
     # The reach settles the shifts, so no sample adds to it.
     silent = np.zeros((1, *stored.shape[1:]), np.float32)
     unit = FftLayer.in_network(cnn, layer, layout, run.design.words, silent, reach, 1)

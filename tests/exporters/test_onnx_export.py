@@ -44,6 +44,7 @@ CURVES = nn.ReLU6, nn.LeakyReLU, nn.Sigmoid, nn.Tanh, nn.SiLU, nn.GELU, nn.SELU,
 OTHER_CURVES = nn.Hardsigmoid(), nn.Hardswish(), nn.CELU(0.5), nn.Softplus(2, 1), nn.GELU("tanh")
 STEPS = {
     "curves": lambda x: torch.cat([f(x) for f in (*(f() for f in CURVES), *OTHER_CURVES)], 1),
+    "gains": nn.Sequential(uneven := nn.Conv2d(4, 4, 1), nn.SiLU(), nn.Conv2d(4, 4, 3, groups=4)),
     "max pool": nn.MaxPool2d(3, 2, 1, ceil_mode=True),
     "dilated pool": nn.MaxPool2d(2, 1, dilation=2),
     "mean pools": lambda x: F.avg_pool2d(F.avg_pool2d(x, 3, 1, 1, False, False), 3, 2, 1, True),
@@ -58,6 +59,7 @@ STEPS = {
     "host at the end": by_place(lambda x: F.layer_norm(x, x.shape[2:])),
     "instance norm": nn.InstanceNorm2d(4, affine=True),
 }
+uneven.weight.data[0] *= 100
 
 
 @pytest.mark.parametrize("name", STEPS)

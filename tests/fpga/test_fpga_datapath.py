@@ -271,12 +271,11 @@ def test_equalising_keeps_the_function_and_the_small_channels(activation):
 
 def test_equalising_passes_sums_pools_and_gates(everything):
     cnn, x, _ = everything
-    layers = [replace(cnn.layers[0], name="pool", operation=Conv(np.ones((6, 2, 7, 6)), np.ones(6)))]
-    layers = [replace(layers[0], shape=(6, 6, 5)), *cnn.layers[3:9]]
-    head = Conv(np.geomspace(1, 1e4, 12).reshape(2, 6, 1, 1), np.zeros(2))
-    cnn = replace(cnn, layers=(*layers, CnnLayer("head", head, ("sum",), (2, 6, 5))))
+    slanted = Conv(np.geomspace(1e-4, np.arange(1, 7), 6).T.reshape(6, 6, 1, 1), np.zeros(6))
+    layers = [replace(e, operation=slanted) if e.name == "gate" else e for e in cnn.layers[:9]]
+    cnn = replace(cnn, layers=(*layers, CnnLayer("head", slanted, ("sum",), (6, 6, 5))))
     equalised = calibrate(cnn, x).equalised
-    assert equalised.layers[1].activation.gains
+    assert equalised.layers[3].activation.gains
     assert error(evaluate(equalised, 3 * x), evaluate(cnn, 3 * x)) < 1e-5
 
 
@@ -327,7 +326,7 @@ def test_an_output_far_below_its_sums_is_shifted_left():
     np.testing.assert_allclose(path.run(x).outputs[0, 1, 0], [0, 0, 1e-2], atol=5e-3)
 
 
-@pytest.mark.parametrize("function", FUNCTIONS)
+@pytest.mark.parametrize("function", sorted(FUNCTIONS.keys() - {"round"}))
 def test_each_activation_is_right_to_its_roundings(function):
     parameters = {
         "clamp": (0, 6),

@@ -82,7 +82,7 @@ def tiny_run(method):
 def test_random_layers_equal_the_emulator(checks):
     rng = np.random.default_rng(0)
     cases = [random_case(rng, DESIGN, 4000) for _ in range(24)]
-    cases += [overdriven(case, 4) for case in cases[:4]]
+    cases += [overdriven(case, bits) for bits, case in zip((4, 6, 8, 10), cases, strict=False)]
     found = checks(cases)
     assert [check.differences for check in found] == [[]] * len(cases)
 

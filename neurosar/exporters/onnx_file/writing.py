@@ -56,6 +56,8 @@ class _Layers:
         if activation := layer.activation:
             x = nodes.rounded(x, inner)
             x = ACTIVATIONS[activation.function](nodes, x, *activation.parameters)
+            if gains := activation.gains:
+                x = nodes.add("Mul", x, np.reshape(gains, -1 if is_vector else (-1, 1, 1)))
         self._grids[layer.name] = grid
         self._held[layer.name, is_vector] = nodes.rounded(x, grid)
 

@@ -31,7 +31,8 @@ def scalable_groups(cnn: Cnn) -> Iterator[tuple[list[CnnLayer], list[CnnLayer]]]
         readers = [
             layer
             for layer in cnn.layers
-            if sum(each in names for each in layer.inputs) > sum(each in names for each in passed[layer.name])
+            if sum(each in names for each in layer.inputs)
+            > sum(each in names for each in passed[layer.name])
         ]
         if (
             fixed.isdisjoint(names)

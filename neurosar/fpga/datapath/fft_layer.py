@@ -19,7 +19,7 @@ from neurosar.fpga.datapath.integers import (
     shift_right,
 )
 from neurosar.fpga.datapath.phases import merge_output, split_input, split_kernel
-from neurosar.fpga.datapath.requantiser import Limits, Requantiser, first_grid
+from neurosar.fpga.datapath.requantiser import WIDEST_WORD, Limits, Requantiser, first_grid
 from neurosar.fpga.design import Words
 from neurosar.fpga.evaluate import WORKING_WORDS, by_tap, convolve
 from neurosar.fpga.graph import Cnn, CnnLayer, Conv, ConvShape
@@ -47,7 +47,7 @@ class FftLayer:
     bias: np.ndarray
     """The biases have the same exponent as the result of `sums`."""
     output_shift: int
-    """It goes left if it is negative, by at most the width of an activation."""
+    """It goes left if it is negative."""
     limits: Limits
     zeros: tuple[int, int]
     """The zero points of the inputs and the outputs. The maps of `run` are words less these."""
@@ -118,7 +118,7 @@ class FftLayer:
         of_sums = of_blocks + of_kernels
         of_totals = max(exponent_for(max(limit, peak(conv.bias)), words.spectrum), of_sums)
         bias = aligned(conv.bias, words.spectrum, of_totals)
-        shifts = of_totals - of_sums, bias, max(-of_totals, -words.activation)
+        shifts = of_totals - of_sums, bias, max(-of_totals, -WIDEST_WORD)
         return cls(layout, words, kernels, kernel_shift, *shifts, limits, zeros, conv, reach)
 
     @classmethod

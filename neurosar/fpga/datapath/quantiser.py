@@ -10,12 +10,17 @@ from neurosar.fpga import graph
 from neurosar.fpga.datapath.calibration import Calibration
 from neurosar.fpga.datapath.integers import peak
 from neurosar.fpga.datapath.ranges import Spread, best_ends
-from neurosar.fpga.datapath.requantiser import activated, first_grid, gains_of, has_table, is_free
+from neurosar.fpga.datapath.requantiser import (
+    WIDEST_WORD,
+    activated,
+    first_grid,
+    gains_of,
+    has_table,
+    is_free,
+)
 from neurosar.fpga.datapath.weights import rounded
 from neurosar.fpga.design import Words
 from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, Grid
-
-_WIDEST_INDEX = 21
 
 
 def check_headroom(headroom: int | None, words: Words) -> None:
@@ -118,7 +123,7 @@ class _Grids:
     def _of_table(self, layer: CnnLayer) -> Grid:
         spread, bits = self._expected(self._seen.spreads[layer.name]), self._bits[layer.name]
         if gains_of(layer):  # Its small channels need a finer index too.
-            bits = min(bits + 8, _WIDEST_INDEX)
+            bits = min(bits + 8, WIDEST_WORD)
         low, high = best_ends(spread, activated(layer, spread.values), bits)
         if low == high:  # The activation was flat in calibration, and may not stay so.
             low, high = spread.values[[0, -1]]

@@ -27,7 +27,9 @@ class Spread(NamedTuple):
 
     def with_unseen(self) -> "Spread":
         """Adds what other images may bring: the same values, rarer and larger."""
-        return Spread.joined([Spread(self.values * by, self.counts * share) for by, share in _UNSEEN.items()])
+        return Spread.joined(
+            [Spread(self.values * by, self.counts * share) for by, share in _UNSEEN.items()]
+        )
 
 
 class Histogram:

@@ -17,8 +17,8 @@ from neurosar.support.jit import kernel
 
 MULTIPLIER_BITS = 24
 """A multiplier holds any float32 exactly, which is what ONNX gives scales in."""
-_LONGEST_SHIFT = 40
-"""A product of 62 bits, shifted by this, still saturates every word."""
+WIDEST_WORD, _LONGEST_SHIFT = 21, 40
+"""A product of 62 bits, after the longest shift, still saturates the widest word."""
 
 
 def is_free(layer: CnnLayer) -> bool:
