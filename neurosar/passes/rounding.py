@@ -7,6 +7,8 @@ from neurosar.passes.activity import BLOCK, Moments
 _DAMPING = 0.1
 _CLIP_RATIOS = np.linspace(1, 0.2, 17)
 _MAX_SAMPLED = 1 << 18
+_STRIDE = 32
+"""So many inputs get the errors of all earlier ones in one product of matrices."""
 
 
 def best_range(rows: np.ndarray, levels: int) -> np.ndarray:
@@ -48,9 +50,13 @@ def round_weights(rows: np.ndarray, levels: int, moments: Moments | None) -> np.
         # Factored from the last input backward, row i says how earlier errors shift input i.
         factor = np.linalg.cholesky(damped[:, ::-1, ::-1])[:, ::-1, ::-1].swapaxes(1, 2)
         factor = np.ascontiguousarray(factor / factor.diagonal(axis1=1, axis2=2)[:, :, None])
-        errors = np.zeros_like(block)
+        errors = np.zeros(block.shape)
         for i in range(size):
-            wanted = block[:, i] + (factor[:, i, None, :i] @ errors[:, :i])[:, 0]
-            rounded = np.rint(wanted).clip(-levels, levels) * kept[:, i]
+            start = i - i % _STRIDE
+            if i == start:
+                carried = factor[:, i : i + _STRIDE, :i] @ errors[:, :i]
+            recent = factor[:, i, None, start:i] @ errors[:, start:i]
+            wanted = block[:, i] + carried[:, i - start] + recent[:, 0]
+            rounded = np.minimum(np.maximum(np.rint(wanted), -levels), levels) * kept[:, i]
             errors[:, i], block[:, i] = block[:, i] - rounded, rounded
     return pending.swapaxes(1, 2).reshape(rows.shape)

@@ -20,7 +20,6 @@ from neurosar.fpga.datapath.integers import (
     largest,
     peak,
     round_floats,
-    shift_right,
     word_type,
 )
 from neurosar.fpga.datapath.requantiser import Limits, Requantiser
@@ -28,6 +27,7 @@ from neurosar.fpga.datapath.weights import Weights
 from neurosar.fpga.design import Words
 from neurosar.fpga.evaluate import WORKING_WORDS, by_tap, convolve
 from neurosar.fpga.graph import ConvShape, Grid
+from neurosar.support.jit import kernel
 
 _TERM_BITS, _UPPER_GUARD = 41, 8
 """The terms of Winograd's output transform cancel, so they have some bits above an output's."""
@@ -75,10 +75,10 @@ def _transforms(tile: int) -> tuple[np.ndarray, ...]:
 
     The kernels' fractions move to the outputs, which come out `_WHOLE_KERNEL` squared too large.
     """
-    kernel = np.rint(np.array(winograd_matrices.KERNEL[tile]) * _WHOLE_KERNEL[tile]).astype(int)
-    common = np.gcd.reduce(kernel, axis=1)
+    whole = np.rint(np.array(winograd_matrices.KERNEL[tile]) * _WHOLE_KERNEL[tile]).astype(int)
+    common = np.gcd.reduce(whole, axis=1)
     output = np.array(winograd_matrices.OUTPUT[tile]) * common
-    matrices = np.array(winograd_matrices.INPUT[tile]), kernel // common[:, None], output
+    matrices = np.array(winograd_matrices.INPUT[tile]), whole // common[:, None], output
     return tuple(np.kron(each, each).astype(np.float64) for each in matrices)
 
 
@@ -114,14 +114,14 @@ class WinogradLayer:
         kernels = np.empty((len(transform), *taps.shape[1:]), word_type(kernel_bits))
         taps = taps.astype(np.float32 if words.weight <= 18 else np.float64, order="C")
         sum_shifts, most = [], 0.0
-        for kernel, factors, shift, spread in zip(
+        for made, factors, shift, spread in zip(
             kernels, transform, input_shifts, spreads, strict=True
         ):
             point = np.tensordot(factors.astype(taps.dtype), taps, 1)
             least = max(exponent_for(peak(point), kernel_bits), 0)
             kernel_shifts = np.maximum(sum_bits - words.accumulator - shift, least)
             # Halves go to even. They are common, and a bias would add up over input channels.
-            kernel[...] = np.rint(np.ldexp(point, -kernel_shifts[:, None].astype(np.int32)))
+            made[...] = np.rint(np.ldexp(point, -kernel_shifts[:, None].astype(np.int32)))
             sum_shifts.append(dropped - shift - kernel_shifts)
             most = max(most, spread * np.abs(point).sum(axis=1).max())
         fits = most < largest(min(words.accumulator, _TERM_BITS))
@@ -162,17 +162,41 @@ class WinogradLayer:
             _transforms(tile),
             self.kernels.shape,
         )
-        pixels = tiles.transpose(4, 5, 0, 1, 2, 3).astype(np.float64, order="C").reshape(points, -1)
-        spread = of_inputs @ pixels
+        input_bits, kernel_bits = words.winograd(tile)
+        exact = np.float32 if words.activation <= 16 else np.float64  # The transform adds 7 bits.
+        pixels = tiles.transpose(4, 5, 0, 1, 2, 3).astype(exact, order="C").reshape(points, -1)
+        spread = of_inputs.astype(exact) @ pixels
         for point in np.flatnonzero(self.input_shifts):
-            spread[point] = round_floats(spread[point], self.input_shifts[point])
+            spread[point] = round_floats(spread[point].astype(float), self.input_shifts[point])
         spread = spread.reshape(points, -1, groups, inputs).swapaxes(1, 2)
-        sums = exact_product(spread, self.kernels, *words.winograd(tile)).swapaxes(1, 2)
-        terms = np.empty(sums.shape)
-        for term, total, shift in zip(terms, sums, self.sum_shifts, strict=True):
-            total = shift_right(overflows.accumulated(total, words.accumulator), shift)
-            term[...] = overflows.saturate(total, _TERM_BITS, "output transform")
+        sums = exact_product(spread, self.kernels, input_bits, kernel_bits)
+        terms = np.empty((points, sums.shape[2], groups, sums.shape[3]))
+        wrapped, saturated = _narrow(sums, self.sum_shifts, words.accumulator, terms)
+        overflows.note("accumulator", wrapped)
+        overflows.note("output transform", saturated)
         made = (of_outputs @ terms.reshape(points, -1)).reshape(tile, tile, *tiles.shape[:3], -1)
-        return np.ldexp(
-            np.rint(made / _WHOLE_KERNEL[tile] ** 2), self.dropped.ravel().astype(np.int32)
-        )
+        made /= _WHOLE_KERNEL[tile] ** 2
+        np.rint(made, out=made)
+        made *= 2.0 ** self.dropped.ravel()
+        return made
+
+
+@kernel
+def _narrow(sums: np.ndarray, shifts: np.ndarray, bits: int, terms: np.ndarray) -> tuple[int, int]:
+    """Wraps sums [point, group, tile, output] to `bits`, and then shifts and saturates them."""
+    wrapped = saturated = 0
+    high = (1 << _TERM_BITS - 1) - 1
+    for point in range(len(sums)):
+        for group in range(sums.shape[1]):
+            for tile in range(sums.shape[2]):
+                source, target = sums[point, group, tile], terms[point, tile, group]
+                for c in range(len(source)):
+                    total, shift = np.int64(source[c]), shifts[point, group, c]
+                    held = total << 64 - bits >> 64 - bits
+                    left, right = min(max(-shift, 0), _TERM_BITS), max(shift, 0)
+                    shifted = held + (1 << right >> 1) >> right
+                    term = min(max(shifted, ~high >> left), high >> left)
+                    target[c] = term << left
+                    wrapped += held != total
+                    saturated += term != shifted
+    return wrapped, saturated

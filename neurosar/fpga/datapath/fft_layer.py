@@ -215,7 +215,7 @@ class FftLayer:
         np.negative(imaginary, out=rows[:, :, 0, :, 1])
         rows = rows.reshape(bins, groups, -1, 2 * inputs)
         kernels = spectra.reshape(bins, groups, 2 * inputs, outputs)
-        sums = exact_product(rows, kernels, words.spectrum, words.transformed)
+        sums = exact_product(rows, kernels, words.spectrum, words.transformed).astype(np.int64)
         sums = shift_right(overflows.accumulated(sums, words.accumulator), self.sum_shift)
         sums = overflows.saturate(sums, words.spectrum, "spectrum")
         return sums.swapaxes(1, 2).reshape(bins, 2, u.shape[1], -1, groups * outputs)

@@ -89,7 +89,7 @@ class Overflows(Counter[str]):
 
 
 def exact_product(x: np.ndarray, weights: np.ndarray, x_bits: int, weight_bits: int) -> np.ndarray:
-    """Computes x @ weights exactly for stacks of integer matrices, as int64.
+    """Computes x @ weights exactly for stacks of integer matrices, as float64 or else int64.
 
     BLAS multiplies in float64, which is exact in any order while no sum can pass 2^53. An x that is
     too wide for that is taken in two halves.
@@ -98,8 +98,9 @@ def exact_product(x: np.ndarray, weights: np.ndarray, x_bits: int, weight_bits: 
     if terms << x_bits + weight_bits - 2 > 1 << _EXACT_BITS:
         x, low = x.astype(np.int64), x_bits // 2
         upper = exact_product(x >> low, weights, x_bits - low, weight_bits)
-        return (upper << low) + exact_product(x & (1 << low) - 1, weights, low + 1, weight_bits)
-    return float_product(x.astype(np.float64, copy=False), weights).astype(np.int64)
+        lower = exact_product(x & (1 << low) - 1, weights, low + 1, weight_bits)
+        return (upper.astype(np.int64) << low) + lower.astype(np.int64)
+    return float_product(x.astype(np.float64, copy=False), weights)
 
 
 def float_product(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
