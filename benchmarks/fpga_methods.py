@@ -1,8 +1,11 @@
 """FPGA tables of docs/results.md: emulated cycles and estimated energy, which are no timings.
 
-Usage: python benchmarks/fpga_methods.py [TARGET]
+Usage: python benchmarks/fpga_methods.py [TARGET] [--models [NAME ...]] [--bits 16 8]
+
+`--models` compares FFT with the other methods on whole networks, which needs torchvision and timm.
 """
 
+import argparse
 import sys
 from itertools import product
 from pathlib import Path
@@ -10,6 +13,8 @@ from pathlib import Path
 from timing import header, row
 
 from neurosar.errors import NeurosarError
+from neurosar.fpga import graph
+from neurosar.fpga.design import Words
 from neurosar.fpga.energy import price
 from neurosar.fpga.resources import resources
 from neurosar.fpga.search import compare
@@ -19,7 +24,12 @@ from neurosar.targets.fpga import load_fpga
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/helpers"))
 from fpga_networks import Builder, resnet18
 
-FPGA = load_fpga(sys.argv[1] if len(sys.argv) > 1 else "zcu102")
+PARSER = argparse.ArgumentParser()
+PARSER.add_argument("target", nargs="?", default="zcu102")
+PARSER.add_argument("--models", nargs="*")
+PARSER.add_argument("--bits", nargs="+", type=int, default=[16, 8])
+ARGUMENTS = PARSER.parse_args()
+FPGA = load_fpga(ARGUMENTS.target)
 BATCHES = (1, 32)
 KERNELS = (3, 5, 7, 11, 15)
 
@@ -85,7 +95,71 @@ def crossover():
         row(f"{channels}{', depthwise' * (groups > 1)}", batch, *cells)
 
 
-if __name__ == "__main__":
+def replknet():
+    """The shapes of RepLKNet-31B as deployed (doi:10.1109/CVPR52688.2022.01166)."""
+    net = Builder((3, 224, 224)).conv("stem", 128, 3, 2).conv("stem.1", 128, 3, groups=128)
+    for width, depth, kernel in (128, 2, 31), (256, 2, 29), (512, 18, 27), (1024, 2, 13):
+        net.conv(f"{width}.widen", width, 1).conv(f"{width}.halve", width, 3, 2, width)
+        for block in range(depth):
+            mixing, expanding = [(width, 1), (width, kernel, 1, width)], [(4 * width, 1)]
+            for part, convs in enumerate((mixing, expanding)):
+                name, skip = f"{width}.{block}.{part}", net.last
+                for index, conv in enumerate([*convs, (width, 1)]):
+                    net.conv(f"{name}.{index}", *conv)
+                net.add(name, graph.Add(), net.shapes[skip], net.last, skip)
+    return net.pool("pool", 7, 1).conv("head", 1000, 1).cnn()
+
+
+def openpose():
+    """The shapes of OpenPose, whose later stages are dense 7 x 7 (doi:10.1109/CVPR.2017.143)."""
+    net = Builder((3, 368, 368))
+    for stage, widths in enumerate(([64] * 2, [128] * 2, [256] * 4, [512, 512, 256, 128])):
+        if stage:
+            net.pool(f"pool{stage}", 2, 2)
+        for index, width in enumerate(widths):
+            net.conv(f"conv{stage}.{index}", width, 3)
+    features = net.last
+    for stage in range(6):
+        source, convs = (
+            net.last,
+            [*[(128, 7)] * 5, (128, 1)] if stage else [*[(128, 3)] * 3, (512, 1)],
+        )
+        for maps in (38, 19):
+            for index, conv in enumerate(convs):
+                net.conv(f"{stage}.{maps}.{index}", *conv, source=None if index else source)
+            net.conv(f"{stage}.{maps}", maps, 1)
+        net.add(str(stage), graph.Concat(), (185, 46, 46), f"{stage}.38", net.last, features)
+    return net.cnn()
+
+
+BUILT = {"replknet": replknet, "openpose": openpose}
+MODELS = "alexnet", "convnext_tiny", "convmixer_1024_20_ks9_p14", *BUILT
+
+
+def whole_models(names):
+    from neurosar.fpga.importing.sources import import_model
+
+    columns = "without FFT", "FFT where it can run", "`auto`", "its FFT layers"
+    header("network", "multiplies in 5 x 5 and up", "bits", *columns)
+    for name in names:
+        cnn = BUILT[name]() if name in BUILT else import_model(name).cnn
+        shapes = [cnn.conv_shape(x) for x in cnn.layers if isinstance(x.operation, graph.Conv)]
+        multiplies = [sum(x.multiply_accumulates for x in shapes if x.taps >= n) for n in (25, 1)]
+        for bits in ARGUMENTS.bits:
+            found = compare(cnn, FPGA, words=Words.of(bits))
+            auto, times = found.pop(AUTO), {False: [], True: []}
+            for method, each in found.items():
+                if not isinstance(each, NeurosarError):
+                    times[method in FFT_METHODS].append(cycles(each))
+            best = *map(min, times.values()), cycles(auto)
+            on_fft = f"{sum(plan.uses_fft for plan in auto.plans.values())} of {len(shapes)}"
+            milliseconds = (f"{1e3 * each / FPGA.clock_hz:.1f} ms" for each in best)
+            row(name, f"{multiplies[0] / multiplies[1]:.0%}", bits, *milliseconds, on_fft)
+
+
+if __name__ == "__main__" and ARGUMENTS.models is not None:
+    whole_models(ARGUMENTS.models or MODELS)
+elif __name__ == "__main__":
     network = resnet18()
     compared = [compare(network, FPGA, batch=batch) for batch in BATCHES]
     print("ResNet18, an image\n")

@@ -204,7 +204,7 @@ class Samples:
         return Survey(images[is_ranging], trial, used, digest.hexdigest())
 
     def labelled(
-        self, subject: Subject, labels: object, readout: object
+        self, subject: Subject, labels: object, readout: object = None
     ) -> tuple[dict[str, Any], list[str]]:
         """Give a run's task, its labels in the form of the answers and its classes, and notes."""
         dataset = self.dataset

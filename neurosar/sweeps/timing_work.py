@@ -69,7 +69,7 @@ def time(
         except ShapeRefused as reason:
             return Outcome(figures | dict.fromkeys(_FIGURES, REFUSED), (str(reason),))
         images = dataset and samples.Samples.of(dataset, subject, None, limit)
-        labels = images.labelled(subject, None, None)[0]["labels"] if images else None
+        labels = images.labelled(subject, None)[0]["labels"] if images else None
         cnn = _for_inference(subject, is_trained="checkpoint" in model)
         example = torch.rand(1, *subject.cnn.input_shape).to(place)
         try:
