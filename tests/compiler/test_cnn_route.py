@@ -170,7 +170,7 @@ def test_lava_gives_the_same_integers(on_chip):
     [
         (lambda x, a, b: b(nn.functional.gelu(a(x))), "'layers.0.0' ends in gelu"),
         (lambda x, a, b: a(x).relu() * b(x).relu(), "multiplies two maps"),
-        (lambda x, a, b: b(a(x).sort(1)[0]), "read as an ordinary CNN.*sort"),
+        (lambda x, a, b: b(a(x).sort(1)[0]), "computes sort, which sigma-delta neurons cannot"),
         (lambda x, a, b: b(a(x).relu()).softmax(-1), "softmax must run over the channels"),
     ],
 )

@@ -41,7 +41,7 @@ def by_emulate(data, classes):
     model = nn.Sequential(nn.Conv2d(2, len(classes), 8), nn.Flatten())
     subject = replace(import_model(model, (2, 8, 8)), classes=tuple(classes))
     samples = Samples.of(open_images(data), subject, None, None)
-    return np.concatenate([*samples.batches(4)]), samples.labelled(subject, None)[0]
+    return np.concatenate([*samples.batches(4)]), samples.labelled(subject, None)[0]["labels"]
 
 
 def by_train(data, classes):
