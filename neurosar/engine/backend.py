@@ -62,7 +62,7 @@ def run_engine(
         work = plan, inputs, feed.steps, record, states
         if is_long(plan, feed.steps, inputs):
             return execute_in_pieces(*work, members)
-        with rooms.taken(plan, feed.steps, inputs[0].shape[1], record, states, members) as room:
+        with rooms.taken(plan, inputs[0].shape[1], *work[2:], members, is_counted) as room:
             return execute(*work, index == 0, None, members, room, is_counted)
 
     recorded = 8 * sum(network[name].size for name in record)

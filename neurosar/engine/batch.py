@@ -55,6 +55,8 @@ class Batch:
     """The inputs that were put in the form that is hashed on their way in."""
     threads: int = 1
     """So many may share each of its layers."""
+    totals: np.ndarray | None = None
+    """The spikes of each class, if a tape has counted them."""
 
     def spikes(self, addresses: np.ndarray, slots: np.ndarray) -> np.ndarray:
         """The spikes at these addresses in these slots: uint8 [*slots.shape, *addresses.shape]."""

@@ -8,9 +8,10 @@ from scipy.sparse import csr_array
 
 from neurosar.engine.batch import Batch, Values
 from neurosar.engine.lanes import aligned_zeros, round_up
-from neurosar.engine.scattered import Scattered
+from neurosar.engine.scattered import Reading, Scattered
 from neurosar.engine.simd import WORD
 from neurosar.engine.slots import TILE
+from neurosar.engine.tape import Call
 from neurosar.engine.train_kernels import combine, tally
 from neurosar.mapping.traffic import Traffic
 from neurosar.network.layers import TALLIES, CountedLayer
@@ -173,9 +174,8 @@ class Counters:
         long = np.column_stack([np.arange(len(runs)), bounds[:-1], bounds[1:]])[is_long]
         return long, Scattered(np.concatenate([short, *self._weighted]), self._starts)
 
-    def count(self, batch: Batch) -> tuple[np.ndarray, np.ndarray | None]:
-        """The layers' counts [layers, TALLIES, steps, samples], and the cores' [rows, samples,
-        steps]."""
+    def calls(self, batch: Batch, is_shared: bool = False) -> tuple[list[Reading], np.ndarray]:
+        """Calls that do not depend on each other, and the [classes, slots] that they count in."""
         slots = batch.slots
         # An odd number of cache lines keeps the rows from sharing a cache set.
         width = round_up(len(slots.step), 2 * WORD) + WORD // 2
@@ -183,8 +183,20 @@ class Counters:
         totals = aligned_zeros((1 + self._classes, width), self.narrow)[1:]
         tiles = np.arange(len(slots.restarts)) if batch.resumes else np.sort(slots.tiles)
         long, scattered = self._walks
-        tally(batch.trains, tiles, long, self.runs, totals)
-        scattered.count(batch.trains, totals)
+        tallying = Call.of(tally, (batch.trains, tiles, long, self.runs, totals))
+        return [
+            *scattered.calls(batch.trains, totals, is_shared),
+            (tallying, batch.trains.shape[1]),
+        ], totals
+
+    def count(self, batch: Batch) -> tuple[np.ndarray, np.ndarray | None]:
+        """The layers' counts [layers, TALLIES, steps, samples], and the cores' [rows, samples,
+        steps]."""
+        slots, totals = batch.slots, batch.totals
+        if totals is None:
+            calls, totals = self.calls(batch)
+            for call, _ in calls:
+                call.kernel(*call.arguments(0))
         tallies = self._combined(batch, totals, range(self.tallies), self.wide)
         tallies = slots.by_sample(tallies.astype(np.int64, copy=False))
         tallies = tallies.reshape(*self.shape, *tallies.shape[1:]).swapaxes(2, 3)

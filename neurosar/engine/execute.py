@@ -52,7 +52,7 @@ def execute(
     kept = record | {plan.output} | plan.counters.values_read
     if past:
         kept |= {plan.nodes[name].sources[0] for name in plan.in_turns & {*plan.value_delays}}
-    _run_schedule(plan, batch, kept, room)
+    _run_schedule(plan, batch, kept, room, is_counted)
     if past:
         carry_over(plan, batch, steps)
     if not is_counted:
@@ -137,7 +137,13 @@ def _fed(
     return batch
 
 
-def _run_schedule(plan: Plan, batch: Batch, kept: Container[str], room: Room | None = None) -> None:
+def _run_schedule(
+    plan: Plan,
+    batch: Batch,
+    kept: Container[str],
+    room: Room | None = None,
+    is_counted: bool = False,
+) -> None:
     """Values that are not to be `kept` are dropped once all their readers have run."""
     for groups, can_replay in room.stretches(plan, batch) if room else [(plan.schedule, False)]:
         replay = room.replays.get(groups[0][0]) if room and can_replay else None
@@ -153,7 +159,8 @@ def _run_schedule(plan: Plan, batch: Batch, kept: Container[str], room: Room | N
                     batch.values.pop(name, None)
         # A tape pays only from the third batch on.
         if room and can_replay and room.trains is not None:
-            room.replays[groups[0][0]] = Replay(plan, batch, list(chain(*groups)))
+            counts = is_counted and groups[-1] is plan.schedule[-1]
+            room.replays[groups[0][0]] = Replay(plan, batch, list(chain(*groups)), counts)
     if room:
         room.trains = batch.trains
 

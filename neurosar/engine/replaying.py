@@ -41,7 +41,8 @@ def _is_replayable(plan: Plan, recorded: frozenset[str], name: str) -> bool:
 class Replay:
     """A tape for a batch that has just run: of one loop, or of nodes that follow each other."""
 
-    def __init__(self, plan: Plan, batch: Batch, names: Sequence[str]) -> None:
+    def __init__(self, plan: Plan, batch: Batch, names: Sequence[str], counts: bool) -> None:
+        """If it `counts`, it ends with that."""
         self._plan, self._names, self._uses = plan, names, 0
         self._suited = {
             x: plan.populations[x].suited_to(batch) for x in names if x in plan.populations
@@ -52,11 +53,20 @@ class Replay:
         for name in names:  # nodes that do not feed each other run at the same time
             feeding = upstream(plan.nodes, [name]) if batch.threads > 1 else ()
             level[name] = 1 + max((level[x] for x in feeding if x in level), default=0)
-        rounds = []
+        rounds, idle = [], []
         for _, group in groupby(sorted(names, key=level.__getitem__), level.get):
             own = list(group)
             cycles = sum(self._suited[x].cycles for x in own if x in self._suited)
             rounds.append([call for name in own for call in self._calls(batch, name, cycles)])
+            idle.append(cycles * max(batch.threads - len(rounds[-1]), 0))
+        self._totals = None
+        if counts and not self._is_loop:
+            counting, self._totals = plan.counters.calls(batch, batch.threads > 1)
+            rounds.append([])
+            idle.append(1)
+            for call, address in counting:  # it goes where threads would wait the longest
+                first = max((level[x] for x in names if plan.starts[x] <= address), default=0)
+                rounds[first + int(np.argmax(idle[first:]))].append(call)
         self._tape = Tape(*rounds)
 
     def _calls(self, batch: Batch, name: str, beside: float) -> list[Call]:
@@ -86,6 +96,7 @@ class Replay:
             self._tape(0, len(batch.slots.of)) if self._is_loop else self._tape.share(batch.threads)
         ):
             return False
+        batch.totals = self._totals
         if self._overflows.any():
             batch.overflows |= zip(self._names, self._overflows.sum(1), strict=True)
             self._overflows.fill(0)

@@ -15,7 +15,11 @@ from neurosar.engine.simd import (
     zipped,
 )
 from neurosar.engine.slots import TILE
+from neurosar.engine.tape import Call
 from neurosar.support.jit import inlined, kernel
+
+Reading = tuple[Call, int]
+"""A call, and an address in the last layer that it reads."""
 
 
 class Scattered:
@@ -46,10 +50,15 @@ class Scattered:
         )
         self.classes = np.column_stack([number[firsts], moved, moved + even])[order]
 
-    def count(self, trains: np.ndarray, totals: np.ndarray) -> None:
-        """Put the weighted spikes of each class into `totals` [classes, slots]."""
-        turned = np.empty(self.size, np.uint8)
-        _weigh(trains, self.parts, self.words, self.classes, self.entries, turned, totals)
+    def calls(self, trains: np.ndarray, totals: np.ndarray, is_shared: bool) -> list[Reading]:
+        """They put the weighted spikes of each class into `totals` [classes, slots]. If they are to
+        be shared among threads, each layer has one."""
+        busy = np.flatnonzero(np.diff(self.parts[:, 1])) if is_shared else ()
+        own, found = (self.words, self.classes, self.entries), []
+        for parts in [self.parts[at : at + 2] for at in busy] or [self.parts]:
+            arguments = trains, parts, *own, np.empty(self.size, np.uint8), totals
+            found.append((Call.of(_weigh, arguments), self.words[: parts[-1, 0]].max(initial=0)))
+        return found
 
 
 @inlined

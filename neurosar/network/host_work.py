@@ -12,7 +12,7 @@ from neurosar.findings import Finding
 from neurosar.network import host_nodes as host
 from neurosar.network import nodes as n
 from neurosar.network.evaluate import follows_steps
-from neurosar.network.graph import Network
+from neurosar.network.graph import Network, once_per_network
 from neurosar.network.layers import models_synapses
 from neurosar.network.neurons import Neurons
 from neurosar.network.walks import made_only_of, upstream
@@ -92,10 +92,12 @@ class HostWork:
 
 def host_work(network: Network, steps: int, still: Iterable[str] = ()) -> HostWork | None:
     """The host's work in one inference, if it has any. `still` names the inputs that are images."""
+    if not (placed := _placed(network)):
+        return None
     by_name, once = _all_nodes(network), computed_once(network, still)
     words: dict[tuple[str, Place], dict[str, None]] = {}
     counts: dict[tuple[str, Place], int] = {}
-    model, placed = network.original or network, list(_placed(network))
+    model = network.original or network
     for node, place in placed:
         sources = [by_name[name] for name in node.sources]
         does, count = _work(node, sources, steps)
@@ -123,14 +125,16 @@ def _all_nodes(network: Network) -> dict[str, n.Node]:
     return network.by_name | {node.name: node for node in network.front}
 
 
-def _placed(network: Network) -> Iterable[tuple[n.Node, Place]]:
-    yield from ((node, "before") for node in network.front)
+@once_per_network
+def _placed(network: Network) -> list[tuple[n.Node, Place]]:
+    found: list[tuple[n.Node, Place]] = [(node, "before") for node in network.front]
     feeding = upstream(network.by_name, [node.name for node in network.populations])
     for node in network.nodes:
         if node.name not in feeding and node.name not in network.senders:
-            yield node, "behind"
+            found.append((node, "behind"))
         elif isinstance(node, host.HOST_ONLY):
-            yield node, "between"
+            found.append((node, "between"))
+    return found
 
 
 def _work(node: n.Node, sources: list[n.Node], steps: int) -> tuple[str, int]:
@@ -170,15 +174,18 @@ def computed_once(network: Network, still: Iterable[str] = ()) -> frozenset[str]
         for node in nodes
         if isinstance(node, host.OverTime) or (isinstance(node, host.Noise) and node.is_held)
     ]
+    if not (starts := [*starts, *still]):
+        return frozenset()
     has_memory = n.Delay | Neurons
     passing = [
         node
         for node in nodes
         if node.sources and not (isinstance(node, has_memory) or follows_steps(node))
     ]
-    return made_only_of([*starts, *still], passing)
+    return made_only_of(starts, passing)
 
 
+@once_per_network
 def looks_ahead(network: Network) -> bool:
     """Whether its output in one step can depend on later steps."""
     return any(isinstance(node, host.OverTime) for node in (*network.front, *network.nodes))

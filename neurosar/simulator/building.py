@@ -47,7 +47,8 @@ def run_of(
         **members: The members of the run that the network and the results do not give. Answers for
             each step are laid out as `timeline` says too.
     """
-    counted, once = [*front_layers(network), *layers(shown or network)], computed_once(network)
+    counted = [*front_layers(network), *layers(shown or network)]
+    once = computed_once(network) if any(layer.kind == "host" for layer in counted) else ()
     for index, layer in enumerate(counted):
         if layer.kind == "host" and layer.name in once:  # it counts in a sample's last step
             tallies, ends = results.tallies[index].swapaxes(1, 2), (slice(None), *timeline.ends)
@@ -62,10 +63,9 @@ def run_of(
         return kept if is_plain else Steps(kept, timeline, axes, total)
 
     def counts(index: int, layer: CountedLayer) -> LayerCounts:
-        found = {
-            name: whole(results.tallies[index, row], totals and totals.tallies[index, row])
-            for row, name in enumerate(TALLIES[:-1])
-        }
+        found = dict(zip(TALLIES[:-1], results.tallies[index], strict=False))
+        for row, name in enumerate(() if type(timeline) is Timeline else found):
+            found[name] = whole(found[name], totals and totals.tallies[index, row])
         return LayerCounts(
             kind=layer.kind,
             shape=layer.shape,
@@ -133,10 +133,10 @@ def crossings(
 
 
 def _mean_host_work(network: Network, timeline: Timeline, still: list[str]) -> HostWork | None:
-    lengths, samples = np.unique(timeline.lengths, return_counts=True)
     longest = host_work(network, timeline.longest, still)
-    if longest is None or len(lengths) == 1:
+    if longest is None or timeline.mean_length == timeline.longest:
         return longest
+    lengths, samples = np.unique(timeline.lengths, return_counts=True)
     means: dict[HostLayer, float] = {}
     model = 0.0
     for steps, share in zip(lengths.tolist(), (samples / timeline.samples).tolist(), strict=True):
