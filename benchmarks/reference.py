@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from peers import FusedSiamese
+from rivals import times_on_cpu
 from timing import best_seconds, header, peer_seconds, row
 
 import neurosar
@@ -43,7 +44,7 @@ def lava_seconds(network, spikes):
 
 def compare(model, spikes, with_compile):
     networks = {t: neurosar.convert(model, spikes[:, :1], t) for t in ("loihi2", "float")}
-    peers = {"snnTorch": peer_seconds(model, spikes, (1, 4, 8, 16, 32))}
+    peers = times_on_cpu(model, spikes, (1, 4, 8, 16, 32), with_compile)
     if with_compile:
         for name, module in {
             "the model": model,

@@ -15,11 +15,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import peers
 import rivals
 import torch
 from reference import load_reference, raise_thresholds
-from shapes import NETWORKS, RATE, draw
+from shapes import NETWORKS, batch_sizes, fixed, prepared
 from timing import best_seconds, header, row
 
 import neurosar
@@ -63,13 +62,9 @@ def of_the_reference(folder):
 
 
 def of_a_shape(name):
-    make, shape, steps, samples = NETWORKS[name]
-    torch.manual_seed(0)
-    model, (inputs, _) = make(shape), draw(name, steps, samples, shape)
-    peers.set_firing_rates(model, inputs[:50, :4], RATE)
-    network, inputs = neurosar.convert(model, inputs[:, :4]), inputs.contiguous()
-    sizes = [samples // 16, samples // 4, samples]
-    return Work(model, inputs, sizes, {name: seconds(network, inputs)})
+    inputs, network = prepared(case := fixed(name))
+    inputs = inputs.contiguous()
+    return Work(case.model, inputs, batch_sizes(case), {name: seconds(network, inputs)})
 
 
 def print_table(works, times, names):
