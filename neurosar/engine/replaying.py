@@ -61,7 +61,7 @@ class Replay:
             idle.append(cycles * max(batch.threads - len(rounds[-1]), 0))
         self._totals = None
         if counts and not self._is_loop:
-            counting, self._totals = plan.counters.calls(batch, batch.threads > 1)
+            counting, self._totals = plan.counters.calls(batch)
             rounds.append([])
             idle.append(1)
             for call, address in counting:  # it goes where threads would wait the longest

@@ -50,15 +50,10 @@ class Scattered:
         )
         self.classes = np.column_stack([number[firsts], moved, moved + even])[order]
 
-    def calls(self, trains: np.ndarray, totals: np.ndarray, is_shared: bool) -> list[Reading]:
-        """They put the weighted spikes of each class into `totals` [classes, slots]. If they are to
-        be shared among threads, each layer has one."""
-        busy = np.flatnonzero(np.diff(self.parts[:, 1])) if is_shared else ()
-        own, found = (self.words, self.classes, self.entries), []
-        for parts in [self.parts[at : at + 2] for at in busy] or [self.parts]:
-            arguments = trains, parts, *own, np.empty(self.size, np.uint8), totals
-            found.append((Call.of(_weigh, arguments), self.words[: parts[-1, 0]].max(initial=0)))
-        return found
+    def call(self, trains: np.ndarray, totals: np.ndarray) -> Reading:
+        """It puts the weighted spikes of each class into `totals` [classes, slots]."""
+        own = self.parts, self.words, self.classes, self.entries, np.empty(self.size, np.uint8)
+        return Call.of(_weigh, (trains, *own, totals)), self.words[-1] if len(self.words) else 0
 
 
 @inlined
