@@ -8,9 +8,10 @@ from scipy.sparse import csr_array
 
 from neurosar.engine.batch import Batch, Values
 from neurosar.engine.lanes import aligned_zeros, round_up
-from neurosar.engine.scattered import Scattered
+from neurosar.engine.scattered import Reading, Scattered
 from neurosar.engine.simd import WORD
 from neurosar.engine.slots import TILE
+from neurosar.engine.tape import Call
 from neurosar.engine.train_kernels import CHUNK_LANES, combine, tally, weigh
 from neurosar.mapping.traffic import Traffic
 from neurosar.network.layers import TALLIES, CountedLayer
@@ -200,9 +201,8 @@ class Counters:
         long = np.column_stack([np.arange(len(runs)), bounds[:-1], bounds[1:]])[is_long]
         return long, Scattered(np.concatenate([short, *self._scattered]), self._starts)
 
-    def count(self, batch: Batch) -> tuple[np.ndarray, np.ndarray | None]:
-        """The layers' counts [layers, TALLIES, steps, samples], and the cores' [rows, samples,
-        steps]."""
+    def calls(self, batch: Batch) -> tuple[list[Reading], np.ndarray]:
+        """Calls that do not depend on each other, and the [classes, slots] that they count in."""
         slots = batch.slots
         # An odd number of cache lines keeps the rows from sharing a cache set.
         width = round_up(len(slots.step), 2 * WORD) + WORD // 2
@@ -210,10 +210,22 @@ class Counters:
         totals = aligned_zeros((1 + self._classes, width), self.narrow)[1:]
         tiles = np.arange(len(slots.restarts)) if batch.resumes else np.sort(slots.tiles)
         long, scattered = self._walks
-        tally(batch.trains, tiles, long, self.runs, totals)
-        scattered.count(batch.trains, totals)
-        for arguments in self._chunked:
-            weigh(batch.trains, tiles, *arguments, totals)
+        trains = batch.trains
+        found = [scattered.call(trains, totals)]
+        found.append((Call.of(tally, (trains, tiles, long, self.runs, totals)), trains.shape[1]))
+        for classes, chunks, weights in self._chunked:
+            weighing = Call.of(weigh, (trains, tiles, classes, chunks, weights, totals))
+            found.append((weighing, chunks[0, 0]))
+        return found, totals
+
+    def count(self, batch: Batch) -> tuple[np.ndarray, np.ndarray | None]:
+        """The layers' counts [layers, TALLIES, steps, samples], and the cores' [rows, samples,
+        steps]."""
+        slots, totals = batch.slots, batch.totals
+        if totals is None:
+            calls, totals = self.calls(batch)
+            for call, _ in calls:
+                call.kernel(*call.arguments(0))
         tallies = self._combined(batch, totals, range(self.tallies), self.wide)
         tallies = slots.by_sample(tallies.astype(np.int64, copy=False))
         tallies = tallies.reshape(*self.shape, *tallies.shape[1:]).swapaxes(2, 3)

@@ -118,8 +118,7 @@ class Plan:
     def workload(self) -> list[tuple[float, int]]:
         """For each layer, a guess at its cycles for a slot, and the most shares it can have."""
         found = [(each.cycles / TILE, each.most_shares) for each in self.populations.values()]
-        nodes = [each.node for each in self.graded.values()]
-        return found + [(node.size * node.weight[0].size / LANES, 1) for node in nodes]
+        return found + [(x.cycles, TILE if x.can_be_shared else 1) for x in self.graded.values()]
 
     def listing(self, node: n.Node) -> GradedSynapses | None:
         """What sums the values that reach these synapses one by one, if anything can."""

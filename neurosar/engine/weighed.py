@@ -19,7 +19,8 @@ _FEW_STEPS = 2
 class Weighed(Values):
     """What these synapses make of a source."""
 
-    def __init__(self, synapses: GradedSynapses, source: Values) -> None:
+    def __init__(self, synapses: GradedSynapses, source: Values, threads: int) -> None:
+        self._threads = threads
         self.synapses, self.source, self.static = synapses, source, source.static
         self._is_sparse = isinstance(source, SparseValues) and synapses.takes(source.entries.values)
 
@@ -39,7 +40,7 @@ class Weighed(Values):
         sums = reused(self.synapses.spare_rooms, rows)
         sums = self.synapses.room(rows) if sums is None else sums
         if self._is_whole(slots):
-            self.synapses.weigh(self.source.rows, sums[:rows])
+            self.synapses.share(self.source.rows, sums[:rows], self._threads)
             return sums, slots.sample
         return sums, np.zeros(len(slots.step), np.int64)
 
@@ -60,7 +61,7 @@ class Weighed(Values):
             else:
                 span = mine if slots.groups else slice(mine[0], mine[-1] + 1)
                 rows = source.rows[slots.sample[span] if self.static else span]
-                self.synapses.weigh(rows, sums[: len(mine)])
+                self.synapses.share(rows, sums[: len(mine)], self._threads)
             yield piece
 
     def _is_whole(self, slots: Slots) -> bool:
