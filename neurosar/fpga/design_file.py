@@ -7,6 +7,7 @@ from typing import Annotated
 import yaml
 from pydantic import Field, field_validator
 
+from neurosar.errors import BadFileError
 from neurosar.fpga.design import Design
 from neurosar.fpga.run import FpgaRun, load_fpga_run
 from neurosar.support.files import write_text
@@ -35,12 +36,16 @@ class _Stored(Design):
 
 
 def load_design(given: Design | Mapping[str, object] | FpgaRun | str | Path) -> Design:
-    """Takes a design from a `Design`, a dict, a YAML file, a run or a run's file."""
+    """Takes a design from a `Design`, a dict, a built-in name, a YAML file, a run or its file."""
     if isinstance(given, FpgaRun):
         return given.design
     if not isinstance(given, str | Path):
         return validated(given, Design, "This is not a valid design")
     path = BUILT_IN.get(str(given).lower(), Path(given))
+    if not path.suffix and not path.exists():
+        raise BadFileError(
+            f"Unknown design '{given}'. Use {', '.join(BUILT_IN)}, or a file's path."
+        )
     if path.suffix.lower() in (".h5", ".hdf5"):
         return load_fpga_run(path).design
     stored = read_yaml(path, _Stored, "design file", MAX_FILE_BYTES)
