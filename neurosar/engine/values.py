@@ -39,7 +39,7 @@ def computed(plan: Plan, batch: Batch, node: n.Node) -> Values:
         return Values(neurons.voltage(batch.voltages[neurons.name]))
     sources = [numbers(plan, batch, source) for source in node.sources]
     if node.name in plan.graded:
-        return Weighed(plan.graded[node.name], sources[0])
+        return Weighed(plan.graded[node.name], sources[0], batch.threads)
     is_moved = isinstance(node, n.Route) and len(sources) == 1
     if is_moved and (found := _routed(sources[0], cast(n.Route, node).index, batch)):
         return found
