@@ -17,6 +17,7 @@ from neurosar.engine.tape import Tape
 def always_shared(monkeypatch):
     """Small layers are shared too. It gives the tapes that were run."""
     monkeypatch.setattr("neurosar.engine.population.WORTH_WAKING", 1)
+    monkeypatch.setattr("neurosar.engine.graded.WORTH_WAKING", 1)
     monkeypatch.setattr("neurosar.engine.replaying.WORTH_A_SHARE", 1)
     monkeypatch.setattr("neurosar.engine.backend.deal", lambda _, n, sizes, __: (sizes[-1], 1, n))
     tapes, share = [], Tape.share
