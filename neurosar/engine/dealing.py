@@ -40,7 +40,7 @@ if hasattr(os, "register_at_fork"):  # threads do not survive it
     os.register_at_fork(after_in_child=helpers.cache_clear)
 
 
-def at_once(kernel: Callable[..., bool], calls: Sequence[tuple[Any, ...]]) -> bool:
+def at_once(kernel: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> bool:
     """Make each call in a thread of its own, and say whether all returned True."""
     others = [helpers().submit(kernel, *arguments) for arguments in calls[1:]]
     return all([kernel(*calls[0]), *(each.result() for each in others)])

@@ -2,10 +2,12 @@
 
 from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from neurosar.engine.dealing import WORTH_WAKING, at_once
 from neurosar.engine.events import Entries
 from neurosar.engine.lanes import Lanes, aligned_zeros, round_up
 from neurosar.engine.neuron_kernels import shifted_right
@@ -21,6 +23,8 @@ _LISTED = 1 << 16
 """The inputs that are listed at once. Their rows then share a block's weights in the cache."""
 _MOST_ZEROS = 1 << 22
 """How many zeros may fill the weights of a grouped or dilated convolution."""
+_FEW_CHANNELS = 8
+"""NumPy would copy fewer than so many slowly, if they were its inner loop."""
 _LISTING, _STRETCH, _LISTED_TERM = 2, 12, 5
 """The time to list an input, to start on a stretch of the list, and to add a value of it to a
 block, where a term of a strip takes 1. They never change a result."""
@@ -121,6 +125,9 @@ class GradedSynapses:
         self.gain = float(np.abs(self.weight, dtype=float).sum((1, 2)).max()) if node.shift else 0
         is_safe = limit and limit < 1 << 15 and self.gain * limit < 1 << 31 and not is_real
         self.limit = limit if is_safe else None
+        self.cycles = node.size * node.weight[0].size / LANES * (4 if is_real else 1)
+        """A guess at the time of a row."""
+        self.can_be_shared = lanes.pack == 1  # else a row spills into another thread's
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """The sums [n, *shape] of some rows of values."""
@@ -147,6 +154,13 @@ class GradedSynapses:
             for first in range(0, len(rows), together):
                 part = slice(first, first + together)
                 weigh_values(self.as_maps(rows[part]), self.taps, *lists, sums[part])
+
+    def share(self, rows: np.ndarray, sums: np.ndarray, threads: int) -> None:
+        """Do as `weigh` does in up to so many threads, which each take some of the rows."""
+        worth = int(self.cycles * len(rows) / WORTH_WAKING)
+        count = max(1, min(threads, len(rows), worth) if self.can_be_shared else 1)
+        ends = pairwise(len(rows) * n // count for n in range(count + 1))
+        at_once(self.weigh, [(rows[first:stop], sums[first:stop]) for first, stop in ends])
 
     def scatter(self, entries: Entries, slots: np.ndarray, sums: np.ndarray) -> None:
         """Do as `weigh` does for these slots, from entries whose values it `takes`."""
@@ -176,7 +190,9 @@ class GradedSynapses:
             frames = np.zeros(len(rows) * size + 1, self._strips.weights.dtype)
         flat = frames[: len(rows) * size].reshape(-1, size)
         maps = flat.reshape(-1, *sides, channels)
-        maps[:, top : top + height, left : left + width] = self.as_maps(rows)
+        inside, given = maps[:, top : top + height, left : left + width], self.as_maps(rows)
+        for channel in range(channels) if channels < _FEW_CHANNELS < width else [slice(None)]:
+            inside[..., channel] = given[..., channel]
         multiply(flat, self._strips, corners, self.pixels, working_places(), sums)
         self._spare_frames.append(frames)
 

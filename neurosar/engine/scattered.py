@@ -15,7 +15,11 @@ from neurosar.engine.simd import (
     zipped,
 )
 from neurosar.engine.slots import TILE
+from neurosar.engine.tape import Call
 from neurosar.support.jit import inlined, kernel
+
+Reading = tuple[Call, int]
+"""A call, and an address in the last layer that it reads."""
 
 
 class Scattered:
@@ -46,10 +50,10 @@ class Scattered:
         )
         self.classes = np.column_stack([number[firsts], moved, moved + even])[order]
 
-    def count(self, trains: np.ndarray, totals: np.ndarray) -> None:
-        """Put the weighted spikes of each class into `totals` [classes, slots]."""
-        turned = np.empty(self.size, np.uint8)
-        _weigh(trains, self.parts, self.words, self.classes, self.entries, turned, totals)
+    def call(self, trains: np.ndarray, totals: np.ndarray) -> Reading:
+        """It puts the weighted spikes of each class into `totals` [classes, slots]."""
+        own = self.parts, self.words, self.classes, self.entries, np.empty(self.size, np.uint8)
+        return Call.of(_weigh, (trains, *own, totals)), self.words[-1] if len(self.words) else 0
 
 
 @inlined
