@@ -28,6 +28,7 @@ from neurosar.sweeps.held import Held
 from neurosar.sweeps.measures import MEASURES
 from neurosar.sweeps.steps import Outcome
 from neurosar.targets import Hardware, load_target, paper_accounting
+from neurosar.targets.files import kind_of
 from neurosar.training.reading import all_seeded, parts_of
 
 SCORES = ("accuracy", "precision", "recall", "f1", "macro_f1")
@@ -153,7 +154,8 @@ def train(
             print(f"The {left.name} of an earlier run is damaged, and is made again.")
             left.unlink()
     if not product.exists():
-        hardware = _with_mismatch(load_target(target), mismatch) if target else None
+        is_chip = target and kind_of(target) == "chip"
+        hardware = _with_mismatch(load_target(target), mismatch) if target and is_chip else target
         options["input_shape"] = shape_of(input_shape)
         with torch_threads(threads):
             training.train(data, product, target=hardware, resume=True, on_epoch=print, **options)

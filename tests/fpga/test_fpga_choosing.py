@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from manual import run_python_of
 from torch import nn
 
 import neurosar
@@ -107,6 +108,10 @@ def test_a_wide_layer_on_a_narrow_array_takes_four_multipliers_for_a_product():
     assert replace(wide.plans["0"], bits=16) == wide.plans["0"]
     assert wide.cycles == pytest.approx(4 * narrow.cycles, rel=0.05)
     assert neurosar.report(wide).layers[0].utilisation > 0.9
+
+
+def test_the_manuals_example_runs():
+    assert run_python_of("docs/fpga-widths.md")["run"].samples == 200
 
 
 @pytest.mark.parametrize("classes", [2, 10, 1000])
