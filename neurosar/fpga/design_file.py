@@ -11,13 +11,12 @@ from neurosar.errors import BadFileError
 from neurosar.fpga.design import Design
 from neurosar.fpga.run import FpgaRun, load_fpga_run
 from neurosar.support.files import write_text
-from neurosar.support.installation import HARDWARE
+from neurosar.support.installation import BUILT_IN_DESIGNS
 from neurosar.targets.reading import read_yaml, validated
 
 VERSION = 2
 """Version 1 has only lanes, depths and words."""
 MAX_FILE_BYTES = 1 << 16
-BUILT_IN = {path.stem: path for path in sorted((HARDWARE / "designs").glob("*.yaml"))}
 
 
 class _Stored(Design):
@@ -41,10 +40,10 @@ def load_design(given: Design | Mapping[str, object] | FpgaRun | str | Path) -> 
         return given.design
     if not isinstance(given, str | Path):
         return validated(given, Design, "This is not a valid design")
-    path = BUILT_IN.get(str(given).lower(), Path(given))
+    path = BUILT_IN_DESIGNS.get(str(given).lower(), Path(given))
     if not path.suffix and not path.exists():
         raise BadFileError(
-            f"Unknown design '{given}'. Use {', '.join(BUILT_IN)}, or a file's path."
+            f"Unknown design '{given}'. Use {', '.join(BUILT_IN_DESIGNS)}, or a file's path."
         )
     if path.suffix.lower() in (".h5", ".hdf5"):
         return load_fpga_run(path).design

@@ -18,3 +18,6 @@ HARDWARE = _IN_WHEEL if _IN_WHEEL.is_dir() else PACKAGE.parent / "hardware"
 def require_onnx() -> None:
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise NeurosarError(f"ONNX files need onnx and onnxruntime. {how_to_install('onnx')}")
+
+
+BUILT_IN_DESIGNS = {path.stem: path for path in sorted((HARDWARE / "designs").glob("*.yaml"))}

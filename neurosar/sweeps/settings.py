@@ -22,6 +22,7 @@ from pydantic import (
 from neurosar.errors import NeurosarError
 from neurosar.models.catalogue import literal, spelt
 from neurosar.network.readout_choice import check_readout
+from neurosar.support.installation import BUILT_IN_DESIGNS
 
 MAX_VALUES = 10_000
 
@@ -199,6 +200,8 @@ def _checked(name: str, value: object) -> object:
     unset = ("default", "null", "~", *["none"] * (SETTINGS[name] is File))
     if value is None or (isinstance(value, str) and spelt(value) in unset):
         return None
+    if name == "design":
+        value = BUILT_IN_DESIGNS.get(str(value).lower(), value)
     try:
         return _ADAPTERS[name].validate_python(value)
     except ValidationError as error:
