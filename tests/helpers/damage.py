@@ -59,6 +59,7 @@ SAMPLES = {
     "measured.csv": Sample("calibrate {}", False),
     "mapping.yaml": Sample("convert netx-v1.net --mapping {} -o out.h5", False),
     "fpga-run.h5": Sample("report {}", True),
+    "cnn.onnx": Sample("fpga {} --method direct --design design-v1.yaml", False),
     "fpga.yaml": Sample("report fpga-run.h5 --target {}", False),
     "design-v1.yaml": Sample(f"{CNN} --design {{}}", False),
     "sweep-v1.yaml": Sample("sweep {} --data dataset-v1.h5 --dry-run", False),
@@ -94,6 +95,7 @@ def write_samples():
         "convert netx-v1.net -o net.h5 --save-mapping mapping.yaml",
         "export net.h5 --dt 1e-4 -o model.nir",
         f"{CNN} --design design-v1.yaml -o fpga-run.h5",
+        "export fpga-run-v3.h5 -o cnn.onnx",
         "targets zcu102 -o fpga.yaml",
     ):
         assert not (error := command(line)[0]), error

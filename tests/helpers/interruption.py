@@ -18,6 +18,7 @@ WRITERS = {
     "report": "report run-v2.h5 -o out/a.json -o out/a.csv",
     "netx": "export net.h5 -o out/a.net",
     "nir": "export net.h5 --dt 1 -o out/a.nir",
+    "onnx": "export fpga-run-v3.h5 -o out/a.onnx",
     "prepare": "data prepare scenes.zip --size 8 -o out/a.h5",
     "train": "train --data data.npz --epochs 1 --steps 2 --arg widths=2, --arg hidden=400 "
     "--arg fusion=none -o out/a.pt --curves out/a.csv",
