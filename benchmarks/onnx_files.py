@@ -46,7 +46,7 @@ def layer_gaps(datapath, path, images, optimised):
 
     def steps(name):
         shape = -1, *datapath.cnn.shapes[name]
-        return words[name].astype(np.int32).reshape(shape) - grids[name].zero
+        return words[name].astype(np.int32).reshape(shape) - 128 - grids[name].zero
 
     for layer in datapath.quantised.layers:
         if isinstance(layer.operation, Conv):

@@ -57,20 +57,24 @@ class Nodes:
         return np.int16 if bits > 8 else np.int8
 
     def rounded(self, x: str, grid: Grid | None) -> str:
-        """Adds a Q and a DQ. A Clip limits words that are narrower than their type."""
+        """Adds a Q and a DQ. A Clip limits words that are narrower than their type.
+
+        The words are unsigned, since ONNX Runtime computes signed maps in floats where they fork.
+        """
         if grid is None:
             return x
-        kind = self.words(grid.bits)
-        is_narrow = (grid.low, grid.high) != (np.iinfo(kind).min, np.iinfo(kind).max)
-        scale, zero = self.constant(grid.scale, "scale"), self.constant(kind(grid.zero), "zero")
-        x = self.add("QuantizeLinear", x, scale, zero)
-        if is_narrow and kind is np.int8:
-            x = self.add("Clip", x, kind(grid.low), kind(grid.high))
-        elif is_narrow:  # ONNX Runtime clips no int16
-            x = self.add("Cast", x, to=TensorProto.INT32)
-            x = self.add("Clip", x, np.int32(grid.low), np.int32(grid.high))
-            x = self.add("Cast", x, to=TensorProto.INT16)
-        return self.add("DequantizeLinear", x, scale, zero)
+        signed = np.iinfo(self.words(grid.bits))
+        kind = np.dtype(f"uint{signed.bits}")
+        zero, low, high = np.array([grid.zero, grid.low, grid.high], np.int32) - signed.min
+        settings = self.constant(grid.scale, "scale"), self.constant(zero.astype(kind), "zero")
+        x = self.add("QuantizeLinear", x, *settings)
+        is_narrow = (grid.low, grid.high) != (signed.min, signed.max)
+        if is_narrow and signed.bits == 8:
+            x = self.add("Clip", x, low.astype(kind), high.astype(kind))
+        elif is_narrow:  # ONNX Runtime clips no uint16
+            x = self.add("Clip", self.add("Cast", x, to=TensorProto.INT32), low, high)
+            x = self.add("Cast", x, to=TensorProto.UINT16)
+        return self.add("DequantizeLinear", x, *settings)
 
     def dequantised(self, whole: np.ndarray, scales: np.ndarray, role: str) -> str:
         """Adds whole numbers that have a scale for each place on their first axis."""
