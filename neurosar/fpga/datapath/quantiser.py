@@ -10,6 +10,7 @@ from neurosar.fpga import graph
 from neurosar.fpga.datapath.calibration import Calibration
 from neurosar.fpga.datapath.ranges import Spread, best_ends
 from neurosar.fpga.datapath.requantiser import activated, first_grid, has_table, is_free
+from neurosar.fpga.datapath.ties import can_tie, clear_of_ties
 from neurosar.fpga.datapath.weights import rounded
 from neurosar.fpga.design import Words
 from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, Grid
@@ -149,7 +150,10 @@ class _Grids:
         possible = np.concatenate([[0], *map(self._reach, makers)])
         if possible.any():
             low, high = max(low, possible.min()), min(high, possible.max())
-        return Grid.spanning(low, high, bits)
+        grid, maker = Grid.spanning(low, high, bits), makers[0]
+        if len(makers) > 1 or not maker.inputs or has_table(maker) or not can_tie(maker):
+            return grid
+        return clear_of_ties(grid, maker, list(map(self.of_map, maker.inputs)))
 
     def _reach(self, layer: CnnLayer) -> np.ndarray:
         """Returns values between which all that a layer can give lies."""
