@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from torch import nn
 
 MAX_RESULT_BYTES = 8 << 30
+_STORED_IMAGES = 2
+"""A run keeps the maps of at most so many images, as vectors for the circuit."""
 
 Progress = Callable[[int, int], None]
 Step = Callable[[str], None]
@@ -199,6 +201,8 @@ def emulate(
         task = members["task"]
         found, datapath = wishes.on_images(cnn, survey.ranging, survey.trial, task, tell)
         members |= _answers(datapath, samples, tell, progress or (lambda *_: None))
+        first = next(samples.batches(min(found.schedule.batch, _STORED_IMAGES)))
+        members["deployment"] = datapath.deployment(first, samples.normalisation)
         unseen = np.delete(np.arange(samples.count), [] if source else survey.used)
         outputs = (members[each][unseen] for each in ("float_output", "output"))
         found.notes.extend(wishes.verdict(cnn, task, *outputs))

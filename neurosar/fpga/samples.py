@@ -51,12 +51,12 @@ def shape_of(dataset: Dataset, asked: Shape | None = None) -> Shape:
 def _has_channels_last(dataset: Dataset, subject: Subject) -> bool:
     """Refuse images of another shape. Only a model with its channels last takes them so."""
     sizes, (channels, *places) = list(dataset.arrays[0].shape), subject.cnn.input_shape
-    is_last = sizes[1:] == [*places, channels]
+    is_last = [1, *sizes[1:]][-3:] == [*places, channels]
     if is_last and subject.takes_channels_last:
         return True
     if [1, *sizes[1:]][-3:] == [channels, *places]:
         return False
-    is_last = is_last or (len(sizes) == 4 and has_channels_last(image_shape(sizes[1:])))
+    is_last = len(sizes) == 4 and (is_last or has_channels_last(image_shape(sizes[1:])))
     is_misplaced = is_last and not subject.takes_channels_last
     advice = "Move the channels first." if is_misplaced else "Images are never resized here."
     raise NeurosarError(
@@ -154,7 +154,7 @@ class Samples:
     def batches(self, size: int) -> Iterator[np.ndarray]:
         done = 0
         for part in pixels_of(self._first(size)):
-            part = np.moveaxis(part, 3, 1) if self.has_channels_last else part
+            part = np.moveaxis(part, -1, 1) if self.has_channels_last else part
             images = part.reshape(len(part), *self.shape)
             self._check(images, done)
             if self.normalisation:

@@ -1,13 +1,20 @@
 """The exported file is standard ONNX, and ONNX Runtime computes our integers with it."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
 import torch
+from manual import run_python_of
 from onnx_graphs import answers
 from torch import nn
 from torch.nn import functional as F
 
+import neurosar
+from neurosar.cli import app
+from neurosar.errors import NeurosarError, UnsupportedError
+from neurosar.exporters.onnx_file.activations import ACTIVATIONS
 from neurosar.exporters.onnx_file.writing import write_onnx
 from neurosar.fpga.activations import FUNCTIONS
 from neurosar.fpga.datapath import Weights, calibrate, quantise
@@ -74,8 +81,6 @@ def test_each_kind_of_layer_is_within_one_step(name, tmp_path):
 
 
 def test_every_activation_can_be_written():
-    from neurosar.exporters.onnx_file.activations import ACTIVATIONS
-
     assert ACTIVATIONS.keys() == FUNCTIONS.keys()
 
 
@@ -97,6 +102,48 @@ def test_export_then_import_gives_the_same_integers(bits, tmp_path):
     convs = [(one, other) for one, other in pairs if isinstance(one.operation, Conv)]
     assert len(convs) == 4
     for one, other in convs:
-        assert (one.name, one.inner_grid) == (other.name, other.inner_grid)
+        assert (one.name, one.activation) == (other.name, other.activation)
+        assert other.inner_grid == (one.inner_grid if bits <= 8 else None)
+        other = replace(other, inner_grid=one.inner_grid)
         for key, value in vars(Weights.of(cnn, one)).items():
             np.testing.assert_array_equal(getattr(Weights.of(again, other), key), value, key)
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.last = nn.Conv2d(4, 4, 3, padding=1), nn.Linear(4, 5)
+
+    def forward(self, x):
+        x = (x + self.inner(x.relu())).relu()
+        return self.last((x * x.mean((2, 3), keepdim=True)).mean((2, 3)))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_manuals_example_gives_the_runtime_our_outputs_in_every_bit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    torch.onnx.export(After(Residual()), (torch.tensor(IMAGES),), "model.onnx", dynamo=False)
+    run = run_python_of("docs/onnx.md", images=IMAGES)["run"]
+    np.testing.assert_array_equal(answers("int8.onnx", IMAGES, optimised=True), run.output)
+    run.save("run.h5")
+    app(["export", "run.h5", "-o", "stored.onnx"], standalone_mode=False)
+    assert onnx.load("stored.onnx") == onnx.load("int8.onnx")
+    assert onnx.load("stored.onnx").opset_import[0].version == 13
+    for given, path, text in [
+        (replace(run, deployment=None), "m.onnx", "again with data"),
+        (run, "m.nir", "ONNX is for a run of neurosar fpga"),
+        (run, "model.onnx", "also an input"),
+    ]:
+        with pytest.raises(NeurosarError, match=text):
+            neurosar.export(given, path)
+
+
+@pytest.mark.parametrize(
+    ("step", "bits", "text"),
+    [(lambda x: x.cumsum(2), 8, "operator 'cumsum' in layer"), (torch.relu, 18, "none over 16")],
+)
+def test_what_onnx_cannot_hold_is_named(step, bits, text, tmp_path):
+    with pytest.raises(UnsupportedError, match=text):
+        write_onnx(quantised(step, bits), tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())

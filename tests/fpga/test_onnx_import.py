@@ -40,6 +40,14 @@ def flattened_by_shape(b, x):
     return b.Gemm(b.Reshape(x, b.Concat(batch, [-1], axis=0)), b.normal(288, 3), alpha=0.5)
 
 
+def keras_layer_norm(b, x):
+    x, axes = b.Reshape(b.Transpose(x, perm=[0, 2, 3, 1]), [1, -1, 4, 1]), [0, 2, 3]
+    mean, ones = b.ReduceMean(x, axes=axes), b.Expand(1.0, b.Gather(b.Shape(x), [1]))
+    variance = b.Div(b.ReduceSumSquare(b.Sub(x, mean), axes=axes, keepdims=0), 4.0)
+    x = b.BatchNormalization(x, ones, b.Sub(ones, ones), b.Squeeze(mean, axes), variance)
+    return b.Transpose(b.Reshape(x, [-1, 9, 8, 4]), perm=[0, 3, 1, 2])
+
+
 def gelu(b, x):
     return b.Mul(b.Mul(x, b.Add(b.Erf(b.Div(x, 2**0.5)), 1.0)), 0.5)
 
@@ -86,6 +94,7 @@ NODES = {
     "hard swish": (13, hard_swish, "hard-swish"),
     "prelu": (13, node("PRelu", (4, 1, 1)), None),
     "layer norm": (13, layer_norm, ["LayerNorm"]),
+    "layer norm of Keras": (13, keras_layer_norm, ["LayerNorm"]),
     "shapes": (13, flattened_by_shape, ["Reshape", "Conv"]),
     "upsample": (9, node("Upsample", [1, 1, 2.0, 3.0]), ["Gather"]),
     "nearest": (13, resized(1.5, mode="nearest", nearest_mode="round_prefer_ceil"), ["Gather"]),
@@ -197,6 +206,11 @@ def test_a_quantised_file_keeps_its_integers(options, tmp_path):
     assert len(scales) == 4
     for scale in [*scales, *(grid.scale for grid in cnn.grids.values())]:
         assert any(set(np.ravel(scale)) == set(each.ravel()) for each in stored)
+    run = neurosar.fpga.emulate(path, IMAGES, target="zynq7020", compare=False)
+    words = run.design.words
+    assert (words.activation, words.weight) == (8, 9 if "weight_type" in options else 8)
+    step = cnn.layers[-1].grid.scale
+    np.testing.assert_allclose(run.output, answers(path, IMAGES), atol=1.01 * step)
 
 
 def test_narrow_words_by_a_clip_and_a_batch_norm_after_quantised_weights(tmp_path):

@@ -13,7 +13,9 @@ from places import ROOT, STORED
 
 import neurosar
 from neurosar.fpga.design_file import load_design
+from neurosar.fpga.resources import dram_of
 from neurosar.lava.stock import broken_rules
+from neurosar.rtl.samples import cases_of_run
 from neurosar.sweeps.store import read_record
 from neurosar.targets import load_target
 from neurosar.targets.fpga import load_fpga
@@ -254,3 +256,14 @@ def test_an_unfinished_training_run_resumes(tmp_path):
     resumed, whole = trained(tmp_path / "model.pt", resume=True), trained(None)
     assert resumed.resumed_after == 1
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict())
+
+
+def test_an_fpga_run_with_its_quantised_network():
+    """Its one FFT layer gives the stored outputs from the stored weights and inputs."""
+    run = neurosar.load(STORED / "fpga-run-v3.h5")
+    [case], notes = cases_of_run(run, (), dram_of(run.hardware))
+    assert "its own weights" in notes[0]
+    scale = np.float32(run.deployment.cnn.layers[-1].grid.scale)
+    assert case.outputs.shape == (2, 2, 4, 4)
+    assert case.outputs.std() > 10
+    np.testing.assert_array_equal(case.outputs.astype(np.float32) * scale, run.output[:2])

@@ -16,6 +16,7 @@ def export_run(run: FpgaRun, path: Path) -> list[str]:
         )
     check_output(path, run)
     require_onnx()
+    from neurosar.exporters.onnx_file.nodes import OPSET_OF_INT16
     from neurosar.exporters.onnx_file.writing import write_onnx
 
     opset, cnn = write_onnx(deployment.cnn, path), deployment.cnn
@@ -29,10 +30,8 @@ def export_run(run: FpgaRun, path: Path) -> list[str]:
     ]
     if cnn.softmax:
         notes.append(f"Its outputs are the scores before the {cnn.softmax.replace('_', '-')}.")
-    if max(grid.bits for grid in cnn.grids.values()) > 8:
-        notes.append(
-            "It has words of 16 bits, and most vendors' tools take only 8 bits (--bits 8)."
-        )
+    if opset >= OPSET_OF_INT16:
+        notes.append("It has words of 16 bits, which not every vendor's tool takes.")
     if by_fft := [name for name, plan in run.plans.items() if plan.uses_fft]:
         notes.append(
             f"The run computed {some_names(by_fft)} by FFT. The file has plain convolutions with "

@@ -11,7 +11,7 @@ from neurosar.fpga.graph import Grid
 _OPSETS = {"HardSwish": 14, "LayerNormalization": 17, "Gelu": 20}
 _USUAL_OPSET = 13
 """The first with a scale for each channel. Vendors' tools lag, so a later one needs a reason."""
-_OPSET_OF_INT16 = 21
+OPSET_OF_INT16 = 21
 
 
 class Nodes:
@@ -53,7 +53,7 @@ class Nodes:
                 f"'{self.layer}' has words of {bits} bits, and ONNX has none over 16. Emulate with "
                 "at most 16 bits."
             )
-        self.opset = max(self.opset, _OPSET_OF_INT16 * (bits > 8))
+        self.opset = max(self.opset, OPSET_OF_INT16 * (bits > 8))
         return np.int16 if bits > 8 else np.int8
 
     def rounded(self, x: str, grid: Grid | None) -> str:

@@ -54,7 +54,8 @@ class _Layers:
         is_float = isinstance(operation, graph.Host) and layer is self.cnn.layers[-1]
         inner, grid = (None, None) if is_float else (layer.inner_grid, layer.grid)
         if activation := layer.activation:
-            x = nodes.rounded(x, inner)
+            # An index that is wider than ONNX's words is finer than the output needs.
+            x = nodes.rounded(x, inner if inner and inner.bits <= 16 else None)
             x = ACTIVATIONS[activation.function](nodes, x, *activation.parameters)
             if gains := activation.gains:
                 x = nodes.add("Mul", x, np.reshape(gains, -1 if is_vector else (-1, 1, 1)))

@@ -17,6 +17,7 @@ from neurosar.fpga.choosing.chooser import NARROW, WIDE, Chooser
 from neurosar.fpga.choosing.mixing import Mixer
 from neurosar.fpga.datapath import Datapath, calibrate
 from neurosar.fpga.datapath.quantiser import check_headroom
+from neurosar.fpga.datapath.weights import weight_bits
 from neurosar.fpga.design import Design, Words
 from neurosar.fpga.graph import Cnn
 from neurosar.fpga.methods import METHODS
@@ -88,9 +89,16 @@ class Wishes:
         return Request.of(self.fpga, words=words or self.words, **self.goal, **self.pins)
 
     def words_for(self, cnn: Cnn) -> Words | None:
-        """A network that is quantised already brings its own width."""
+        """A network that is quantised already brings its own width.
+
+        Its weights take one more bit where they came with a zero point, which the array lacks.
+        """
         own = max((grid.bits for grid in cnn.grids.values()), default=0)
-        return self.words or (Words.of(max(own, NARROW)) if own else None)
+        words = self.words or (Words.of(max(own, NARROW)) if own else None)
+        if words and not self.pins["design"] and weight_bits(cnn) == words.weight + 1:
+            kernel = max(words.transformed, words.weight + 1)
+            return words.model_copy(update={"weight": words.weight + 1, "kernel": kernel})
+        return words
 
     def without_images(self, cnn: Cnn) -> Found:
         words = self.words_for(cnn) or Words.of(WIDE)

@@ -50,11 +50,28 @@ class Weights:
         assert conv.weight_scale is not None
         scales = conv.weight_scale.astype(np.float32)
         weight = np.rint(conv.weight / scales[:, None, None, None])
-        bits = int(max(weight.max(), -1 - weight.min())).bit_length() + 1
+        bits = _width(weight)
         bias = np.rint(conv.bias / (scales.astype(np.float64) * given.scale)).clip(-(2**61), 2**61)
         ratios = _ratios(scales, given, first_grid(layer))
         whole = weight.astype(word_type(bits))
         return cls(whole, scales, bias.astype(np.int64), *multipliers(ratios), bits)
+
+
+def weight_bits(cnn: Cnn) -> int:
+    """Returns the width of the widest weights that are quantised already, or 0 if none are."""
+    convs = (each.operation for each in cnn.layers if isinstance(each.operation, Conv))
+    ends = (
+        np.rint(
+            [extreme(conv.weight, (1, 2, 3)) / conv.weight_scale for extreme in (np.min, np.max)]
+        )
+        for conv in convs
+        if conv.weight_scale is not None
+    )
+    return max(map(_width, ends), default=0)
+
+
+def _width(whole: np.ndarray) -> int:
+    return int(max(whole.max(), -1 - whole.min())).bit_length() + 1
 
 
 def _ratios(scales: np.ndarray, given: Grid, made: Grid) -> np.ndarray:

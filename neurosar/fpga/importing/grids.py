@@ -56,6 +56,9 @@ class _Placing:
             and (layer.name not in self.outputs or self._is_own(source))
         ):
             return self._rounded(source, grid, layer.name)
+        if grid and (gained := self._with_gains(source, layer.operation)):
+            self.layers[source.name] = replace(source, activation=gained, grid=grid)
+            return source.name
         if grid:
             layer = replace(layer, activation=None, grid=grid)
         elif _is_identity(layer) and (joined := self._activated(source, layer.activation)):
@@ -96,6 +99,19 @@ class _Placing:
         bounds = np.clip(np.array(activation.parameters) / grid.scale, *grid.ends)
         is_on_grid = np.allclose(bounds, bounds.round(), rtol=0, atol=1e-3)
         return replace(source, activation=activation) if is_on_grid else None
+
+    def _with_gains(self, source: CnnLayer, scaling: graph.Operation) -> Activation | None:
+        """Returns a table's activation with the factors that follow it, as equalising leaves it."""
+        activation = source.activation
+        if not activation or activation.function in ("relu", "clamp") or source.grid:
+            return None
+        if not isinstance(scaling, Affine) or scaling.shift.any() or scaling.scale.min() <= 0:
+            return None
+        return (
+            replace(activation, gains=tuple(scaling.scale.tolist()))
+            if self._is_own(source)
+            else None
+        )
 
     def finished(self) -> list[CnnLayer]:
         layers: list[CnnLayer] = []

@@ -8,6 +8,7 @@ import numpy as np
 from onnx import ModelProto, helper
 
 from neurosar.errors import NeurosarError, UnsupportedError
+from neurosar.fpga.datapath.weights import weight_bits
 from neurosar.fpga.graph import Shape, has_channels_last, image_shape
 from neurosar.fpga.importing.checks import TOLERANCE
 from neurosar.fpga.importing.grids import with_weight_scales
@@ -19,7 +20,7 @@ from neurosar.fpga.importing.onnx_files.operators import CURVES
 from neurosar.fpga.importing.onnx_files.reading import blaming, read_model
 from neurosar.fpga.subject import Normalisation, ShapeRefused, Subject
 
-_KEEP_AXES = *CURVES, "Cast", "Identity", "Pad", "QuantizeLinear", "DequantizeLinear"
+_KEEP_AXES = *CURVES, "Cast", "Identity", "Pad", "QuantizeLinear", "DequantizeLinear", "Unsqueeze"
 
 
 def import_onnx(path: Path, asked: Shape | None, data_shape: Shape | None) -> Subject:
@@ -43,6 +44,8 @@ def import_onnx(path: Path, asked: Shape | None, data_shape: Shape | None) -> Su
     normalisation, weights = _pixels_as_words(graph), graph.weights
     del model, graph
     cnn = with_weight_scales(import_cnn(module, shape, path.stem), weights)
+    if weight_bits(cnn) == 9:
+        notes.append("The file's weights take 9 bits, as the accelerator's have no zero point.")
     if is_last:
         notes.append("The file has its channels last. Shapes and outputs here have them first.")
     cnn = replace(cnn, notes=(*cnn.notes, *notes))
@@ -55,7 +58,8 @@ def _has_channels_last(model: ModelProto, declared: list[int]) -> bool:
     if first is None or len(declared) < 3 or first.op_type in ("Conv", "ConvTranspose"):
         return False
     if first.op_type == "Transpose" and first.attribute:
-        return first.attribute[0].ints[1] == len(declared) - 1
+        order = first.attribute[0].ints
+        return order[1] == len(order) - 1
     channels, rows, columns = (size or 1000 for size in (1, *declared)[-3:])
     return len(declared) == 4 and has_channels_last((channels, rows, columns))
 

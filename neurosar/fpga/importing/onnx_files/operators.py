@@ -191,6 +191,7 @@ MOVES: dict[str, Operator] = {
     "DepthToSpace": _depth_to_space,
     "Expand": lambda node, x, _: x.expand(node.shape),
     "Gather": _gather,
+    "GatherND": lambda _, x, places: x[tuple(places.movedim(-1, 0))],
     "MaxPool": windows.max_pool,
     "Pad": _pad,
     "Slice": _slice,
@@ -232,5 +233,6 @@ OPERATORS: dict[str, Operator] = {
     "ReduceMean": _reduction(torch.mean),
     "ReduceMin": _reduction(torch.amin),
     "ReduceSum": _reduction(torch.sum),
+    "ReduceSumSquare": _reduction(lambda x, axes, keepdim: (x * x).sum(axes, keepdim)),
     "Softmax": _softmax(torch.softmax),
 }

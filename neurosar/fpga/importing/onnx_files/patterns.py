@@ -15,6 +15,8 @@ _SPELLED_OUT: list[tuple[str, dict]] = [
     ("HardSigmoid", {"alpha": 1 / 6}),
     ("Clip", {"min": 0.0, "max": 6.0}),
 ]
+_LONGEST = 12
+"""No activation is spelled with more nodes."""
 _FAR = torch.logspace(1, 9, 65)
 _PROBE = torch.cat([-_FAR, torch.linspace(-10, 10, 2001), _FAR])
 
@@ -22,8 +24,8 @@ _PROBE = torch.cat([-_FAR, torch.linspace(-10, 10, 2001), _FAR])
 def with_whole_functions(nodes: list[Node]) -> list[Node]:
     """The nodes that these replace stay, and are dropped later if nothing else reads them."""
     nodes = _with_activations(nodes)
-    makers = {node.outputs[0]: node for node in nodes}
-    return [_layer_norm(node, makers) or node for node in nodes]
+    norms = _Norms(nodes)
+    return [norms.of_torch(node) or norms.of_keras(node) or node for node in nodes]
 
 
 def _with_activations(nodes: list[Node]) -> list[Node]:
@@ -53,41 +55,56 @@ def _with_activations(nodes: list[Node]) -> list[Node]:
     return found
 
 
-_LONGEST = 12
-"""No activation is spelled with more nodes."""
+class _Norms:
+    """Recognises a LayerNorm by the node that ends it."""
 
+    def __init__(self, nodes: list[Node]) -> None:
+        self._makers = {node.outputs[0]: node for node in nodes}
 
-def _layer_norm(node: Node, makers: dict[str, Node]) -> Node | None:
-    """Recognises (x - mean) / sqrt(variance + epsilon)."""
-
-    def back(start: Node | None, place: int, *kinds: str) -> Node | None:
+    def _back(self, start: Node | None, place: int, *kinds: str) -> Node | None:
+        """Returns the node that makes one of a node's inputs, if it is of these kinds."""
         source = start.inputs[place] if start else None
-        maker = makers.get(source) if isinstance(source, str) else None
+        maker = self._makers.get(source) if isinstance(source, str) else None
         return maker if maker and maker.kind in kinds else None
 
-    def axes(mean: Node) -> list[int]:
-        given = next((each for each in mean.inputs if isinstance(each, Tensor)), None)
-        return sorted(each % len(node.shape) for each in mean.get("axes", [], given))
+    def of_torch(self, node: Node) -> Node | None:
+        """It is (x - mean) / sqrt(variance + epsilon)."""
+        back, last = self._back, node if node.kind == "Div" else None
+        centred, shifted = back(last, 0, "Sub"), back(back(last, 1, "Sqrt"), 0, "Add")
+        mean, variance = back(centred, 1, "ReduceMean"), back(shifted, 0, "ReduceMean")
+        square = back(variance, 0, "Pow", "Mul")
+        again = back(square, 0, "Sub")
+        if not (centred and shifted and mean and variance and square and again):
+            return None
+        power, epsilon = square.inputs[1], shifted.inputs[1]
+        is_square = (power == 2).all() if isinstance(power, Tensor) else power == square.inputs[0]
+        axes = _axes(mean, node)
+        if not (
+            is_square
+            and isinstance(power, str) == (square.kind == "Mul")
+            and again.sources == centred.sources == [mean.inputs[0], mean.outputs[0]]
+            and axes == _axes(variance, node) != []
+            and len(mean.shape) == len(variance.shape) == len(node.shape)
+            and isinstance(epsilon, Tensor)
+            and epsilon.numel() == 1
+        ):
+            return None
+        settings = {"axes": axes, "epsilon": epsilon.item()}
+        return replace(node, kind="LayerNormalization", inputs=mean.inputs[:1], attributes=settings)
 
-    if node.kind != "Div":
-        return None
-    centred, shifted = back(node, 0, "Sub"), back(back(node, 1, "Sqrt"), 0, "Add")
-    mean, variance = back(centred, 1, "ReduceMean"), back(shifted, 0, "ReduceMean")
-    square = back(variance, 0, "Pow", "Mul")
-    again = back(square, 0, "Sub")
-    if not (centred and shifted and mean and variance and square and again):
-        return None
-    power, epsilon = square.inputs[1], shifted.inputs[1]
-    is_square = (power == 2).all() if isinstance(power, Tensor) else power == square.inputs[0]
-    if not (
-        is_square
-        and isinstance(power, str) == (square.kind == "Mul")
-        and again.sources == centred.sources == [mean.inputs[0], mean.outputs[0]]
-        and axes(mean) == axes(variance) != []
-        and len(mean.shape) == len(variance.shape) == len(node.shape)
-        and isinstance(epsilon, Tensor)
-        and epsilon.numel() == 1
-    ):
-        return None
-    settings = {"axes": axes(mean), "epsilon": epsilon.item()}
-    return replace(node, kind="LayerNormalization", inputs=mean.inputs[:1], attributes=settings)
+    def of_keras(self, node: Node) -> Node | None:
+        """It is a BatchNorm of [1, places, channels, 1], with the statistics of each place."""
+        back, last = self._back, node if node.kind == "BatchNormalization" else None
+        mean = back(back(last, 3, "Squeeze", "Reshape"), 0, "ReduceMean")
+        squares = back(back(last, 4, "Div"), 0, "ReduceSumSquare")
+        if not (mean and squares and mean.inputs[0] == node.inputs[0]):
+            return None
+        if _axes(mean, node) != [0, 2, 3] or node.shape[0] * node.shape[3] != 1:
+            return None
+        settings = {"axes": [2], "epsilon": node.get("epsilon", 1e-5)}
+        return replace(node, kind="LayerNormalization", inputs=node.inputs[:1], attributes=settings)
+
+
+def _axes(reduction: Node, like: Node) -> list[int]:
+    given = next((each for each in reduction.inputs if isinstance(each, Tensor)), None)
+    return sorted(each % len(like.shape) for each in reduction.get("axes", [], given))
