@@ -17,7 +17,7 @@ from neurosar.fpga.design import Design, Dram, Plan
 from neurosar.fpga.graph import Cnn, CnnLayer, Conv, ConvShape, Host, Pool, Shape
 from neurosar.fpga.schedule.counts import Counts, Schedule
 from neurosar.fpga.task import Task
-from neurosar.runs.answers import is_constant, task_findings
+from neurosar.runs.answers import is_constant, kept_share, task_findings
 from neurosar.runs.provenance import Provenance, digest_members
 from neurosar.support import container
 from neurosar.targets.fpga import Fpga
@@ -237,10 +237,9 @@ class FpgaRun:
 
         It is None without classes, and where it says nothing because both only ever give one class.
         """
-        if self.output is None or (exact := self.float_output) is None:
+        if (exact := self.float_output) is None or not self.task.has_classes(exact):
             return None
-        is_counted = self.task.has_answers(exact) and self.task.readout(exact).task != "regression"
-        return self.task.kept(exact, self.output) if is_counted else None
+        return kept_share(self.float_predictions.ravel(), self.predictions.ravel(), exact)
 
     @property
     def output_error(self) -> float | None:

@@ -1,6 +1,5 @@
 """What a CNN's outputs mean. The readouts, labels and metrics are those of spiking networks."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +12,6 @@ from neurosar.fpga.graph import Cnn, Gather, Reshape, Resize
 from neurosar.network.readout import Readout
 from neurosar.network.readout_choice import Outlet, parsed
 from neurosar.network.signature import Signature
-from neurosar.runs.answers import kept_share
-from neurosar.runs.task_metrics import metrics_of
 
 _STEPS = ", from the last step"
 """A CNN is read as a network of one step, which its users need not hear of."""
@@ -70,16 +67,9 @@ class Task:
         readout.require_answers(self.shape(outputs.shape[1:]))
         return readout.answers(self.values(outputs))
 
-    def kept(self, exact: np.ndarray, found: np.ndarray) -> float | None:
-        """Returns the share of the answers in `exact` that `found` keeps, whatever the task.
-
-        That is a share of the samples or of a map's places. Values have no answers to count, so
-        for them it is R2 against `exact`. It is None where the answers never change.
-        """
-        if self.has_answers(exact) and self.readout(exact).task != "regression":
-            return kept_share(self.answers(exact).ravel(), self.answers(found).ravel(), exact)
-        r2 = metrics_of(Readout(task="regression"), exact, found)["r2"]
-        return None if math.isnan(r2) else r2
+    def has_classes(self, outputs: np.ndarray) -> bool:
+        """Says whether such outputs give a class for each sample or for each of its places."""
+        return self.has_answers(outputs) and self.readout(outputs).task != "regression"
 
 
 def labelled_task(

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 import neurosar
 from neurosar.errors import NeurosarError
+from neurosar.fpga.choosing.changes import measured_change
 from neurosar.fpga.task import Task
 
 pytestmark = pytest.mark.filterwarnings("ignore::neurosar.NeurosarWarning")
@@ -76,14 +77,17 @@ def test_a_regression_gets_the_r2_of_scikit_learn():
     assert (report.task, report.same_predictions) == ("regression", None)
     assert report.metrics["r2"] == pytest.approx(r2_score(targets, run.output), abs=1e-5)
     kept = r2_score(run.float_output, run.output)
-    assert run.task.kept(run.float_output, run.output) == pytest.approx(kept, abs=1e-5)
+    assert report.agreement["r2"] == pytest.approx(kept, abs=1e-5)
+
+
+def test_the_loss_of_a_rare_class_is_no_small_change():
+    exact = np.zeros((10, 2, 100, 100))
+    exact[:, 1, 0, :30] = 1
+    assert measured_change(Task("map"), exact, np.zeros_like(exact)) == 0.5
 
 
 def test_an_image_is_no_map_of_classes_unless_something_says_so():
-    exact = np.random.default_rng(0).random((4, 3, 5, 5))
-    found = exact.copy()
-    found[0] = np.eye(3)[(exact[0].argmax(0) + 1) % 3].transpose(2, 0, 1)
-    assert Task("map").kept(exact, found) == 0.75
+    exact = np.zeros((4, 3, 5, 5))
     with pytest.raises(NeurosarError, match="readout='map'"):
         Task().answers(exact)
     with pytest.raises(NeurosarError, match="readout is words"):

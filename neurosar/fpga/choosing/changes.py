@@ -8,6 +8,8 @@ _CLOSEST = 0.25
 """This share of the answers, those that win most narrowly, shows how common close calls are."""
 _CAUTION = 1.5
 """With 64 images that is uncertain by about a quarter, so the estimate is raised by this factor."""
+_FEWEST_PLACES = 200
+"""A class of a map counts as having at least so many places, so that chance does not decide."""
 _TINY = float(np.finfo(np.float32).tiny)
 
 
@@ -17,14 +19,23 @@ def as_results(outputs: np.ndarray) -> np.ndarray:
 
 
 def has_classes(task: Task, outputs: np.ndarray) -> bool:
-    return task.has_answers(outputs) and task.readout(outputs).task != "regression"
+    return task.has_classes(outputs)
 
 
 def measured_change(task: Task, exact: np.ndarray, fixed: np.ndarray) -> float:
-    """Returns the share of the classes that differ, or for values the relative error."""
-    if has_classes(task, exact):
-        return float((task.answers(exact) != task.answers(fixed)).mean())
-    return _relative_error(exact, fixed)
+    """Returns the share of the classes that differ, or for values the relative error.
+
+    In a map each class counts alike, or else a rare one, such as ships at sea, could be lost whole.
+    """
+    if not task.has_classes(exact):
+        return _relative_error(exact, fixed)
+    before, after = task.answers(exact), task.answers(fixed)
+    is_changed = before != after
+    if task.readout(exact).task != "map":
+        return float(is_changed.mean())
+    places, lost = (np.bincount(before.ravel(), each) for each in (None, is_changed.ravel()))
+    by_class = lost[places > 0] / np.maximum(places[places > 0], _FEWEST_PLACES)
+    return float(max(by_class.mean(), is_changed.mean()))
 
 
 def expected_change(task: Task, exact: np.ndarray, fixed: np.ndarray) -> float:
