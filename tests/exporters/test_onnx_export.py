@@ -101,10 +101,10 @@ def test_export_then_import_gives_the_same_integers(bits, tmp_path):
     pairs = zip(cnn.layers, again.layers, strict=True)
     convs = [(one, other) for one, other in pairs if isinstance(one.operation, Conv)]
     assert len(convs) == 4
+    assert bits > 8 or cnn.layers[1].activation.gains
     for one, other in convs:
         assert (one.name, one.activation) == (other.name, other.activation)
-        assert other.inner_grid == (one.inner_grid if bits <= 8 else None)
-        other = replace(other, inner_grid=one.inner_grid)
+        assert other.inner_grid == one.inner_grid
         for key, value in vars(Weights.of(cnn, one)).items():
             np.testing.assert_array_equal(getattr(Weights.of(again, other), key), value, key)
 
