@@ -85,9 +85,12 @@ def test_every_activation_can_be_written():
 
 
 def classifier():
+    """One channel is so much larger that equalising gives the hard swish gains."""
     torch.manual_seed(1)
+    uneven = nn.Conv2d(4, 4, 3, 2, groups=4)
+    uneven.weight.data[0] *= 50
     return nn.Sequential(
-        *(nn.Conv2d(4, 4, 3, 2, groups=4), nn.Hardswish(), nn.Conv2d(4, 6, 1), nn.ReLU()),
+        *(uneven, nn.Hardswish(), nn.Conv2d(4, 6, 1), nn.ReLU()),
         *(nn.MaxPool2d(2, 1), nn.Flatten(), nn.Linear(36, 5)),
     )
 
@@ -101,10 +104,11 @@ def test_export_then_import_gives_the_same_integers(bits, tmp_path):
     pairs = zip(cnn.layers, again.layers, strict=True)
     convs = [(one, other) for one, other in pairs if isinstance(one.operation, Conv)]
     assert len(convs) == 4
-    assert bits > 8 or cnn.layers[1].activation.gains
+    assert cnn.layers[1].activation.gains
     for one, other in convs:
         assert (one.name, one.activation) == (other.name, other.activation)
-        assert other.inner_grid == one.inner_grid
+        assert other.inner_grid == (one.inner_grid if bits <= 8 else None)  # ONNX has 16 bits
+        other = replace(other, inner_grid=one.inner_grid)
         for key, value in vars(Weights.of(cnn, one)).items():
             np.testing.assert_array_equal(getattr(Weights.of(again, other), key), value, key)
 
