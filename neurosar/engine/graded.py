@@ -117,6 +117,7 @@ class GradedSynapses:
         self.is_narrow = bool((weight.astype(self.narrow) == weight).all())
         self.windows = rows, columns
         self.dilation = node.dilation if isinstance(node, Conv) else (1, 1)
+        self.stride = node.stride[1] if isinstance(node, Conv) else 1
         self.layout = lanes = Lanes.of(node.shape, not isinstance(node, Conv))
         y, x = np.indices((lanes.height, lanes.width), np.int64)
         unit, pixel = y * lanes.columns + x // lanes.pack, x % lanes.pack
@@ -176,9 +177,8 @@ class GradedSynapses:
         some, (outputs, taps, inputs) = rows[:: len(rows) // 3 + 1], self.weight.shape
         stretch = _STRETCH + _LISTED_TERM * inputs * np.count_nonzero(some) / some.size
         listed = _LISTING * rows[0].size / self.pixels.size + -(-outputs // LANES) * taps * stretch
-        return len(self._strips.offsets) * round_up(len(rows) * self.pixels.size, 4) < (
-            listed * len(rows) * self.pixels.size
-        )
+        multiplied = len(self._strips.offsets) * round_up(len(rows) * self.layout.units, 4)
+        return multiplied < listed * len(rows) * self.pixels.size
 
     def _multiply(self, rows: np.ndarray, sums: np.ndarray) -> None:
         (top, left), sides, corners = self._frame
@@ -193,22 +193,28 @@ class GradedSynapses:
         inside, given = maps[:, top : top + height, left : left + width], self.as_maps(rows)
         for channel in range(channels) if channels < _FEW_CHANNELS < width else [slice(None)]:
             inside[..., channel] = given[..., channel]
-        multiply(flat, self._strips, corners, self.pixels, working_places(), sums)
+        multiply(flat, self._strips, corners, working_places(), sums)
         self._spare_frames.append(frames)
 
     @cached_property
     def _frame(self) -> tuple[list[int], list[int], np.ndarray]:
-        """A map within its margins: where it starts, the whole size, and each window's corner."""
+        """A map within its margins: where it starts, the whole size, and each unit's corner."""
+        rows, columns = self.windows
+        pack, spare = self.layout.pack, -len(columns) % self.layout.pack * self.stride
         before = [max(0, -int(each.min())) for each in self.windows]
-        ends = zip(before, self.windows, self.maps[1:], strict=True)
-        sides = [margin + max(side, int(each.max()) + 1) for margin, each, side in ends]
-        y, x = (each[:, 0] + margin for each, margin in zip(self.windows, before, strict=True))
+        ends = zip(before, (rows.max(), columns.max() + spare), self.maps[1:], strict=True)
+        sides = [margin + max(side, int(last) + 1) for margin, last, side in ends]
+        y, x = rows[:, 0] + before[0], columns[::pack, 0] + before[1]
         return before, sides, (y[:, None] * sides[1] + x).astype(np.int64) * self.maps[0]
 
     @cached_property
     def _strips(self) -> Strips:
-        pitch = self.dilation[0] * self._frame[1][1] * self.maps[0]
-        return strips_of(self.weight, pitch, self.node.shift)
+        """The pixels of a unit share one wider window, so that few channels still fill a strip."""
+        pitch, step = self.dilation[0] * self._frame[1][1], self.stride * self.maps[0]
+        last = self.layout.pack - 1
+        margins = [(pixel * step, (last - pixel) * step) for pixel in range(last + 1)]
+        weight = np.concatenate([np.pad(self.weight, [(0, 0), (0, 0), x]) for x in margins])
+        return strips_of(weight, pitch * self.maps[0], self.node.shift)
 
     @cached_property
     def taps(self) -> Kernel:

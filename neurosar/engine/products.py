@@ -18,8 +18,8 @@ from neurosar.support.jit import inlined, kernel
 
 _WHOLE_LANES, _REAL_LANES = LANES // 2, LANES // 4
 """The outputs of a strip: as many sums as two registers hold."""
-_PIXELS = 64
-"""So many pixels take each strip in turn, while their input is in the cache."""
+_UNITS = 64
+"""So many units take each strip in turn, while their input is in the cache."""
 
 
 class Strips(NamedTuple):
@@ -81,7 +81,7 @@ _inputs = by_type(lambda maps, at: load(maps, at, 2), lambda maps, at: load(maps
 
 
 @inlined
-def _four_pixels(
+def _four_units(
     maps: np.ndarray, strips: Strips, strip: int, places: np.ndarray, first: int, sums: np.ndarray
 ) -> None:
     a = b = c = d = _nothing(maps)
@@ -104,31 +104,30 @@ def multiply(
     maps: np.ndarray,
     strips: Strips,
     corners: np.ndarray,
-    pixels: np.ndarray,
     places: np.ndarray,
     sums: np.ndarray,
 ) -> None:
     """Sums [n, lanes] of maps [n, elements], which hold their margins and have channels last.
 
-    `corners` has the start of each window, and `pixels` its first lane. A last strip may spill
-    zeros into the next pixel, so strips go backwards, and pixels forwards.
+    `corners` has the start of each unit's window.
     """
-    row = pixel = 0
+    unit_width = sums.shape[1] // corners.size
+    row = unit = 0
     while row < len(sums):
         count = 0
-        while count < _PIXELS and row < len(sums):
-            places[count, 0] = row * maps.shape[1] + peek(corners, pixel)
-            places[count, 1] = row * sums.shape[1] + peek(pixels, pixel)
-            count, pixel = count + 1, pixel + 1
-            if pixel == pixels.size:
-                row, pixel = row + 1, 0
-        for spare in range(count, count + 3):  # the last pixel fills its four
+        while count < _UNITS and row < len(sums):
+            places[count, 0] = row * maps.shape[1] + peek(corners, unit)
+            places[count, 1] = row * sums.shape[1] + unit * unit_width
+            count, unit = count + 1, unit + 1
+            if unit == corners.size:
+                row, unit = row + 1, 0
+        for spare in range(count, count + 3):  # the last unit fills its four
             places[spare, 0], places[spare, 1] = places[count - 1, 0], places[count - 1, 1]
-        for strip in range(len(strips.bounds) - 2, -1, -1):
+        for strip in range(len(strips.bounds) - 1):
             for first in range(0, count, 4):
-                _four_pixels(maps, strips, strip, places, np.uint32(first), sums)
+                _four_units(maps, strips, strip, places, np.uint32(first), sums)
 
 
 def working_places() -> np.ndarray:
     """The working memory of `multiply`."""
-    return np.empty((_PIXELS + 3, 2), np.int64)
+    return np.empty((_UNITS + 3, 2), np.int64)

@@ -36,17 +36,17 @@ def test_each_method_sums_as_torch_does(integer, seed, monkeypatch):
     )
     synapses = GradedSynapses(node, values.shape[1:])
     values = values.astype(synapses.dtype)
-    wanted = synapses.layout.to_lanes(wanted, synapses.dtype)  # with zeros in the spare lanes
+    wanted, neurons = wanted.astype(synapses.dtype), synapses.layout.to_neurons
     for is_busy in (False, True):
         monkeypatch.setattr(synapses, "_is_busy", lambda _, is_busy=is_busy: is_busy)
         synapses.weigh(values, sums := synapses.room(3))
-        assert np.array_equal(sums, wanted)
+        assert np.array_equal(neurons(sums), wanted)
     flat = values.reshape(3, -1)
     rows, places = map(np.ascontiguousarray, np.nonzero(flat))
     synapses.scatter(
         Entries(rows, places, flat[rows, places]), np.array([2, 0]), sums := synapses.room(2)
     )
-    assert np.array_equal(sums, wanted[[2, 0]])
+    assert np.array_equal(neurons(sums), wanted[[2, 0]])
 
 
 @pytest.mark.parametrize("is_still", [False, True])
