@@ -1,14 +1,17 @@
 """Other kinds of network beside snnTorch, with random weights.
 
-    python benchmarks/shapes.py [PART OF A NAME] [--seed N [--draws 2]]
+    python benchmarks/shapes.py [PART OF A NAME] [--seed N [--draws 2] [--rivals]]
 
 In the fixed networks, a tenth of all neurons fire. With a seed, the shapes, neurons and firing
-rates of each kind are drawn at random, and the table has the worst draw of each kind.
+rates of each kind are drawn at random, and the table has the worst draw of each kind. One draw
+of all kinds takes about a minute.
 """
 
 import argparse
+import warnings
 from functools import partial
 
+import rivals
 import torch
 from drawn_shapes import KINDS, Case, described, drawn
 from peers import convolutional, dense, recurrent, set_firing_rates, vgg9
@@ -79,16 +82,17 @@ def time_fixed(part):
             row(name, case.steps, batch, f"{theirs * 1e3:.3g}", f"{ours[0] * 1e3:.3g}", *gains)
 
 
-def time_drawn(part, seeds):
-    header("kind", "its worst draw", "steps", "snnTorch, ms a sample", "neurosar", "speed-up")
+def time_drawn(part, seeds, names):
+    header("kind", "its worst draw", "steps", "best rival", "ms a sample", "neurosar", "speed-up")
     for kind in (kind for kind in KINDS if part in kind):
         found = []
         for seed in seeds:
             inputs, network = prepared(case := drawn(kind, seed))
-            theirs, _ = peer_seconds(case.model, inputs, batch_sizes(case))
+            timed = case.model, inputs, batch_sizes(case), 0.1
+            theirs, best = min((rivals.ON_CPU[name].seconds(*timed)[0], name) for name in names)
             work = partial(neurosar.simulate, network, inputs.contiguous(), batch_first=False)
-            ours = best_seconds(work, 0.4) / case.samples
-            found.append((theirs / ours, described(case), case.steps, theirs, ours))
+            ours = best_seconds(work, 0.3) / case.samples
+            found.append((theirs / ours, described(case), case.steps, best, theirs, ours))
         gain, *cells, theirs, ours = min(found)
         row(kind, *cells, f"{theirs * 1e3:.3g}", f"{ours * 1e3:.3g}", f"{gain:.1f}")
 
@@ -98,12 +102,16 @@ def main():
     parser.add_argument("part", nargs="?", default="")
     parser.add_argument("--seed", type=int)
     parser.add_argument("--draws", type=int, default=2, help="how many networks of each kind")
+    parser.add_argument("--rivals", action="store_true", help="time SpikingJelly on them too")
     arguments = parser.parse_args()
+    torch.set_grad_enabled(False)
+    warnings.simplefilter("ignore", neurosar.NeurosarWarning)  # random weights round badly
     if arguments.seed is None:
         time_fixed(arguments.part)
     else:
         first = arguments.seed * arguments.draws
-        time_drawn(arguments.part, range(first, first + arguments.draws))
+        names = rivals.available(with_compile=False) if arguments.rivals else ["snnTorch"]
+        time_drawn(arguments.part, range(first, first + arguments.draws), names)
 
 
 if __name__ == "__main__":
