@@ -14,7 +14,7 @@ from neurosar.errors import NeurosarError, some_names
 from neurosar.findings import Finding, findings_in, notes_to_store, stored_notes
 from neurosar.fpga.deployment import Deployment
 from neurosar.fpga.design import Design, Dram, Plan
-from neurosar.fpga.graph import Cnn, CnnLayer, Conv, ConvShape, Host, Pool, Shape
+from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, ConvShape, Host, Pool, Shape
 from neurosar.fpga.schedule.counts import Counts, Schedule
 from neurosar.fpga.task import Task
 from neurosar.runs.answers import is_constant, task_findings
@@ -253,10 +253,24 @@ class FpgaRun:
         error, size = (np.square(each, dtype=float).sum() for each in (self.output - exact, exact))
         return float(np.sqrt(error / size))
 
+    def _overflow_findings(self) -> Iterator[Finding]:
+        """Ranges are chosen to saturate a few values, though under half of one word's share."""
+        if self.output is None or not (overflows := self.overflows):
+            return
+        shapes = {INPUT: self.input_shape} | {name: e.shape for name, e in self.layers.items()}
+        meant = len(self.output) / 2 ** (self.design.words.activation + 1)
+        beyond = [name for name in overflows if overflows[name] > meant * np.prod(shapes[name])]
+        if worst := sorted(beyond, key=lambda name: -overflows[name]):
+            yield Finding(
+                "overflow",
+                f"{sum(overflows.values()):,} values saturated or wrapped, as they would on the "
+                f"FPGA, in {some_names(worst)}. The accuracy includes their effect.",
+            )
+
     @property
     def findings(self) -> tuple[Finding, ...]:
         """The notes that qualify the run's figures, the serious ones first."""
-        found = [*_overflow_findings(self.overflows or {})]
+        found = [*self._overflow_findings()]
         found += _precision_findings(self.same_predictions, self.output_error)
         if self.float_output is not None and is_constant(self.float_output):
             text = "The model gives the same output for every image. Check its weights and input."
@@ -296,15 +310,6 @@ def fpga_run_from(content: dict[str, Any]) -> FpgaRun:
 def load_fpga_run(path: Path) -> FpgaRun:
     with container.stored(path, {KIND: VERSION}) as (_, content):
         return fpga_run_from(content)
-
-
-def _overflow_findings(overflows: dict[str, int]) -> Iterator[Finding]:
-    if worst := sorted(filter(overflows.get, overflows), key=lambda name: -overflows[name]):
-        yield Finding(
-            "overflow",
-            f"{sum(overflows.values()):,} values saturated or wrapped, as they would on the FPGA, "
-            f"in {some_names(worst)}. The accuracy includes their effect.",
-        )
 
 
 def _precision_findings(same: float | None, error: float | None) -> Iterator[Finding]:

@@ -41,8 +41,12 @@ class Moments:
         return (found + 0.1 * found.mean() + 1e-6)[:, :, None]
 
     def __add__(self, other: "Moments") -> "Moments":
+        count, total = self.count + other.count, self.total + other.total
+        if count < BLOCK and not (self.are_products or other.are_products):
+            vectors = map(np.dstack, zip(self.blocks, other.blocks, strict=True))
+            return Moments(count, total, [*vectors], False)
         products = [a + b for a, b in zip(self.products(), other.products(), strict=True)]
-        return Moments(self.count + other.count, self.total + other.total, products)
+        return Moments(count, total, products)
 
 
 @dataclass

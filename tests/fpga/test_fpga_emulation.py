@@ -101,6 +101,10 @@ def test_separate_calibration_shows_overflows_that_the_data_itself_hides(model, 
     assert not any(emulate(model, pixels, **QUICK).overflows.values())
     run = emulate(model, pixels, calibration=pixels // 16, **QUICK)
     assert run.overflows["input"] == (pixels > 2 * 15).sum()
+    assert "overflow" in [finding.code for finding in run.findings]
+    run = emulate(model, pixels, bits=4, **QUICK)
+    assert any(run.overflows.values())
+    assert "overflow" not in [finding.code for finding in run.findings]
 
 
 def test_the_notes_show_calibration_on_the_data_or_on_another_scale(model, pixels):

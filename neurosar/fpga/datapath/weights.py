@@ -13,8 +13,8 @@ from neurosar.passes.rounding import best_range, round_weights
 
 _FINE_BITS = 8
 """A weight's step times the largest input is never finer than 2^-8 of an output's step."""
-_CANCELLING_BITS = 12
-"""Wider weights gain nothing from cancelling their errors, and are rounded to the nearest."""
+_CANCELLING_BITS, _CANCELLING_INPUTS = 12, 1 << 15
+"""Beyond these, cancelling errors gains too little for its time. Weights go to the nearest."""
 _TRIES = 8
 
 
@@ -74,7 +74,7 @@ def rounded(
     wide = np.maximum(sums / largest(words.accumulator), np.abs(conv.bias) / largest(bias_bits - 1))
     least = np.maximum(best_range(rows, levels) / np.float64(levels), wide / given.scale)
     scales = _short_scales(least, given, made)[:, None]
-    cancels = words.weight <= _CANCELLING_BITS
+    cancels = words.weight <= _CANCELLING_BITS and rows.shape[1] <= _CANCELLING_INPUTS
     weight = round_weights(rows / scales, levels, moments if cancels else None) * scales
     errors = (rows - weight).reshape(conv.groups, -1, rows.shape[1])
     means = (moments.total / moments.count).astype(errors.dtype)
