@@ -18,6 +18,7 @@ from neurosar.fpga.datapath.requantiser import (
     has_table,
     is_free,
 )
+from neurosar.fpga.datapath.ties import can_tie, clear_of_ties
 from neurosar.fpga.datapath.weights import rounded
 from neurosar.fpga.design import Words
 from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, Grid
@@ -151,7 +152,10 @@ class _Grids:
         possible = np.concatenate([[0], *map(self._reach, makers)])
         if possible.any():
             low, high = max(low, possible.min()), min(high, possible.max())
-        return Grid.spanning(low, high, bits)
+        grid, maker = Grid.spanning(low, high, bits), makers[0]
+        if len(makers) > 1 or not maker.inputs or has_table(maker) or not can_tie(maker):
+            return grid
+        return clear_of_ties(grid, maker, list(map(self.of_map, maker.inputs)))
 
     def _outputs(self, layer: CnnLayer) -> Spread:
         values, counts = self._seen.spreads[layer.name]
