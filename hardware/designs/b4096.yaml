@@ -15,7 +15,7 @@ array:
   accumulator_depth: 4096
   input_depth: 4096
   tile_depth: 1024
-words: {activation: 8, weight: 8, spectrum: 16, twiddle: 10, accumulator: 32}
+words: {activation: 8, weight: 8, kernel: 14, spectrum: 20, twiddle: 14, accumulator: 32}
 store:
   maps: 524288  # two groups of 8 banks, each 2,048 x 16 bytes
 clock:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -108,7 +109,7 @@ class Cost:
         return *items, *port_items(self.transfers).values(), static
 
 
-def ranges(cost: Cost, assumptions: Change | None) -> dict[str, Range]:
+def ranges(cost: Cost, assumptions: Change | None) -> dict[str, Any]:
     """Give the ranges by their names in a report. Only the time has ever met a measurement."""
     found = ranges_by_two(cost.energy, cost.latency, assumptions)
     if cost.fpga.uncertainty and cost.pace.keeps_up:

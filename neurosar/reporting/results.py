@@ -138,7 +138,7 @@ class FpgaReport(FpgaFigures, Documented):
         cycles: The cycles of a batch, from its input in DRAM to its output there.
         clock: The clock rate in Hz.
         host_time: The seconds of the latency in which the host calls the accelerator.
-        static_power_covers: Whether static power is the "chip"'s or the "board"'s, if that is known.
+        static_power_covers: Whether static power is the "chip"'s or the "board"'s, if known.
         dram_bytes_per_cycle: The bandwidth of the DRAM.
         design: The settings of the `array`, of the `fft` engine, of the `words` and the `store`.
         multipliers: For each unit, the real multiplies of inputs by weights that it can do in a

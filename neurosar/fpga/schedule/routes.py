@@ -43,7 +43,7 @@ class Route(NamedTuple):
     weight_room: int = 0
     """The bits that its weights may take of the store. The rest of them lie in DRAM."""
     held_inputs: int = 0
-    """The words of an input in DRAM that the store holds meanwhile, so that each is fetched once."""
+    """The words of the image that the store holds meanwhile, so that each is fetched once."""
     adds: bool = False
     addend: bool = False
     """Whether the map that a fused sum adds is in the store."""

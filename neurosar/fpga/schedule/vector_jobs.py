@@ -85,12 +85,10 @@ def vector_stages(
     reads = Access(DRAM, "read", "activations", fetched, bits).split(round(route.inputs * fetched))
     factors = Access(DRAM, "read", "weights", constants, weight)
     reads += factors.split(min(constants, route.weight_room // weight))
-    loading = sum(
-        timing.cycles_of_bits(
-            sum(shares(x.words) * x.word_bits for x in reads if x.memory == memory), port
-        )
-        for memory, timing in ((DRAM, dram), (STORE, ON_CHIP))
-    )
+    loaded = {DRAM: np.zeros_like(jobs), STORE: np.zeros_like(jobs)}
+    for each in reads:
+        loaded[each.memory] += shares(each.words) * each.word_bits
+    loading = dram.cycles_of_bits(loaded[DRAM], port) + ON_CHIP.cycles_of_bits(loaded[STORE], port)
     tiles = Access("tiles", "write", "activations", fetched, bits)
     stored = Access(memory_of(route.outputs), "write", "activations", made, bits)
     compute = PipelineStage(

@@ -77,8 +77,8 @@ def array_work(
         for held in holding.block_counts(count, tiling.held, most):
             plans.append(Plan(cut.method, tile=cut.tile, blocks=held, spectra=cut.spectra))
             figures.append((held, count, *forms, *means, *sizes))
-    held, blocks, on_chip, resident, pixels, points, results, *rest = columns(figures)
-    most_held, most_points, tile, beats = rest
+    held, blocks, on_chip, resident, pixels, points, results, *others = columns(figures)
+    most_held, most_points, tile, beats = others
     kernel, block_sets = tiling.kernel_words, divided_up(blocks, held)
 
     in_lanes, out_lanes, rows, weight_depth = lanes

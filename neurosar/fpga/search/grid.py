@@ -52,7 +52,7 @@ class Grid(Generic[Built]):
         self.kind: type[Built] = kind
         self.settings: dict[str, Sequence[int]] = settings
         self.lanes: Lanes = lanes
-        self._paired = traits(request).paired
+        self._paired: bool = traits(request).paired
         self.shape: tuple[int, ...] = (*map(len, settings.values()), len(lanes.in_lanes))
         used = np.empty((len(Usage._fields), *self.shape), np.int32)
         _, *others = np.ix_(*map(range, self.shape))

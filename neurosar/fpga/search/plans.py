@@ -137,7 +137,7 @@ class Planner:
         return best
 
     def _is_settled(self, best: Planned, estimated: float) -> bool:
-        """Says whether a long layer has met the estimate of its next plan, which is then skipped."""
+        """Says whether a long layer has met the estimate of its next plan already."""
         return best.counts.cycles > _LONG and best.cost < _MET * estimated
 
     def jobs(self, shape: ConvShape, route: Route, method: str) -> float:

@@ -118,7 +118,6 @@ def _notes(run: FpgaRun, fpga: Fpga) -> list[str]:
         if fpga.host
         else "The host is left out."
     )
-    notes.append(
-        f"Energies, times and resources are estimates, and no energy has been held against a board. {host}"
-    )
+    estimates = "Energies, times and resources are estimates"
+    notes.append(f"{estimates}, and no energy has been held against a board. {host}")
     return [*notes, str(RtlCheck.of(run))]
