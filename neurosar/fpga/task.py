@@ -8,7 +8,7 @@ from neurosar.data.feed import Feed
 from neurosar.data.labels import Classes, as_labels
 from neurosar.data.targets import USUALLY_IGNORED, labelled
 from neurosar.errors import NeurosarError
-from neurosar.fpga.graph import Cnn, Gather, Reshape, Resize
+from neurosar.fpga.graph import Cnn, Gather, Host, Reshape, Resize
 from neurosar.network.readout import Readout
 from neurosar.network.readout_choice import Outlet, parsed
 from neurosar.network.signature import Signature
@@ -86,7 +86,12 @@ def labelled_task(
             "A CNN's readout is words, such as 'map' or 'regression'. Apply a function to "
             "run.output yourself."
         )
-    shape = cnn.layers[-1].shape
+    shape, last = cnn.layers[-1].shape, cnn.layers[-1].operation
+    is_decided = isinstance(last, Host) and last.operators[-1] in ("argmax", "argmin")
+    if is_decided and (labels is not None or asked):
+        raise NeurosarError(
+            f"{cnn.name} ends in an argmax, and metrics need the scores. Return those from forward."
+        )
     output = shape[:1] if shape[1:] == (1, 1) else shape
     threshold = _threshold(cnn) if shape[0] == 1 and _is_binary(output, labels, asked) else None
     outlet = _outlet(Task(threshold=threshold).shape(output), own_classes)

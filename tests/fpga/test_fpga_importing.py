@@ -268,6 +268,20 @@ def test_the_host_computes_what_the_accelerator_lacks(layer, operators):
     assert operators[0][0] in cnn.notes[0]
 
 
+def test_a_logarithm_of_the_image_is_checked_on_positive_values():
+    assert kinds(import_cnn(Net(lambda m, x: m.conv(x.log())), SHAPE)) == ["Host", "Conv"]
+
+
+def test_constants_that_are_overwritten_in_place_keep_their_earlier_values():
+    def forward(m, x):
+        total = torch.full_like(x, 0.3)
+        total[:, :2] += x[:, :2]
+        total[:, 1:] *= m.conv(x)[:, 1:]
+        return total
+
+    imported(Net(forward))
+
+
 def test_every_output_is_computed_and_the_first_is_the_result():
     model = Net(lambda m, x: {"out": (y := m.conv(x)), "aux": [m.conv(y.relu()), x]})
     cnn, images = import_cnn(model, SHAPE), torch.randn(2, *SHAPE)

@@ -18,10 +18,6 @@ def as_results(outputs: np.ndarray) -> np.ndarray:
     return outputs[:, :, 0, 0] if outputs.shape[2:] == (1, 1) else outputs
 
 
-def has_classes(task: Task, outputs: np.ndarray) -> bool:
-    return task.has_classes(outputs)
-
-
 def measured_change(task: Task, exact: np.ndarray, fixed: np.ndarray) -> float:
     """Returns the share of the classes that differ, or for values the relative error.
 
@@ -47,7 +43,7 @@ def expected_change(task: Task, exact: np.ndarray, fixed: np.ndarray) -> float:
     at least the share that did change, and the share of the outputs' power that is error.
     """
     least = max(measured_change(task, exact, fixed), _relative_error(exact, fixed) ** 2)
-    if not has_classes(task, exact):
+    if not task.has_classes(exact):
         return least
     is_map = task.readout(exact).task == "map"
     exact, fixed = (task.values(each) for each in (exact, fixed))

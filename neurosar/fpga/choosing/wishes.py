@@ -12,7 +12,7 @@ import numpy as np
 from neurosar.errors import DoesNotFitError, NeurosarError, some_names, whole_number
 from neurosar.findings import Finding
 from neurosar.fpga import search
-from neurosar.fpga.choosing.changes import has_classes, measured_change
+from neurosar.fpga.choosing.changes import measured_change
 from neurosar.fpga.choosing.chooser import NARROW, WIDE, Chooser
 from neurosar.fpga.choosing.mixing import Mixer
 from neurosar.fpga.datapath import Datapath, calibrate
@@ -150,7 +150,7 @@ class Wishes:
         if not len(exact) or (self.words_for(cnn) and self.max_changed is None):
             return []
         changed, limit = measured_change(task, exact, fixed), self.limit
-        what = "answers changed by" if has_classes(task, exact) else "outputs have an error of"
+        what = "answers changed by" if task.has_classes(exact) else "outputs have an error of"
         text = f"On the {len(exact):,} images that had no part in any choice, the {what} "
         text += f"{100 * changed:.2g}%."
         # Chance alone can add two standard errors, and one sample.

@@ -63,7 +63,8 @@ class VectorLayer:
                 normalised = _normalised(x.astype(np.int64), epsilon / scales[0] ** 2, bits)
                 return _affine(normalised, scale / grid.scale / 2**bits, shift / grid.scale)
             case graph.Host():
-                return grid.steps(self.in_floats(inputs)), 1
+                made = self.in_floats(inputs)  # Rounding can give a NaN. It counts as an overflow.
+                return grid.steps(np.where(np.isnan(made), np.inf, made)), 1
         return operate(self.cnn, layer, inputs), ratios[0]
 
 

@@ -73,6 +73,9 @@ def import_cnn(
         images = torch.rand(2, *shape, generator=seeded, dtype=torch.float32)
         images[1] = 4 * images[1] - 2
         signed = output_of(model, name, images[1:].clone()).clone()
+        if not signed.isfinite().all():  # A logarithm or a root of the image takes no negative one.
+            images[1] = 1 - images[0] / 2
+            signed = output_of(model, name, images[1:].clone()).clone()
         if not signed.isfinite().all():
             raise NeurosarError(f"{name} gives NaN or infinity on a test image. Check its weights.")
         unloaded = unloaded_tensors(model) if is_loaded else {}

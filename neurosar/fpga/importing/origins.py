@@ -27,6 +27,15 @@ class Origins(TaggedMemory):
         super().__init__()
         self.draft = draft
         self._assembled: dict[tuple, str] = {}
+        self._earlier: dict[UntypedStorage, Tensor] = {}
+
+    def remember(self, overwritten: object) -> None:
+        """Keep the constants of a storage that the next operator writes to, which tags lack."""
+        self._earlier = {}
+        if isinstance(overwritten, Tensor) and self.follows(overwritten):
+            storage = overwritten.untyped_storage()
+            if isinstance(tags := self._held[storage], Tensor):
+                self._earlier[storage] = overwritten.as_strided((tags.numel(),), (1,), 0).clone()
 
     def whole(self, tensor: Tensor) -> str | None:
         """Return the layer whose values the tensor holds, if it holds all of them in order."""
@@ -88,7 +97,9 @@ class Origins(TaggedMemory):
             first, size = self._first_tag(key), self.draft.size(key)
             places[(tags >= first) & (tags < first + size)] += start - first
             start += size
-        constants = tensor.flatten()[is_constant] * (tags[is_constant] != 0)
+        if (earlier := self._earlier.get(tensor.untyped_storage())) is not None:
+            tensor = earlier.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+        constants = tensor.flatten()[is_constant]
         places[is_constant] = start + torch.arange(len(constants), dtype=places.dtype)
         return Operand(*found, places.long(), constants)
 

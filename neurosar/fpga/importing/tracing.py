@@ -83,6 +83,7 @@ class CnnTracer(Tracer):
     def follow(self, call: TorchCall) -> Any:
         """Run a call, and leave the results that the accelerator cannot give to the host."""
         self._lacking = []
+        self.origins.remember(call.args[0] if call.in_place else None)
         returned = super().follow(call)
         results = list(map(id, tensors_in([returned])))
         for given, result in self._lacking:
