@@ -20,6 +20,7 @@ from neurosar.fpga.design import Design, Words
 from neurosar.fpga.design_file import load_design
 from neurosar.fpga.evaluate import evaluate
 from neurosar.fpga.graph import Cnn, Shape, image_shape
+from neurosar.fpga.resources import as_built
 from neurosar.fpga.run import FpgaRun
 from neurosar.fpga.subject import Subject
 from neurosar.support.overwriting import remembers_inputs
@@ -147,8 +148,8 @@ def emulate(
         if on_step:
             on_step(step)
 
-    fpga = load_fpga(target)
     pinned = None if design is None else load_design(design)
+    fpga = as_built(load_fpga(target), pinned)
     goal = {"objective": objective, "batch": batch}
     pins = {"fft_size": fft_size, "p": p, "spectra": spectra}
     wishes = Wishes.of(fpga, method, bits, max_changed, headroom, compare, goal, pinned, **pins)

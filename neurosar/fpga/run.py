@@ -146,7 +146,6 @@ class FpgaRun:
             **members: Any further attributes of the run.
         """
         # Opening a run needs none of the emulator.
-        from neurosar.fpga.resources import as_built
         from neurosar.fpga.schedule.counting import count_network
         from neurosar.fpga.what_if import what_if_drams
 
@@ -154,7 +153,6 @@ class FpgaRun:
             counts = count_network(cnn, schedule.design, schedule.plans, schedule.batch, dram)
             return sum(each.cycles for each in counts.values())
 
-        hardware = as_built(hardware, schedule.design)
         digest = hashlib.sha256(str(cnn.input_shape).encode())
         for layer in cnn.layers:
             digest.update(repr((layer.inputs, layer.activation, layer.shape)).encode())

@@ -140,3 +140,10 @@ def test_the_b4096_by_name_is_near_its_board():
     assert (report.clock, report.multipliers["array"]) == (281e6, 2048)
     assert report.latency_range.high == pytest.approx(1.52 * report.latency)
     assert report.static_power_covers == "chip"
+
+
+def test_methods_beside_a_design_are_counted_at_its_clock_and_ports():
+    cnn = Builder((64, 4, 4)).conv("conv", 64, 1).cnn()
+    other = neurosar.fpga.emulate(cnn, design="b4096", compare=True).other_methods["direct"]
+    counts = count_network(cnn, other.design, other.plans, 1, Dram(256, 16, 8))
+    assert other.cycles == counts["conv"].cycles
