@@ -20,6 +20,7 @@ from neurosar.fpga.design import Design, Words
 from neurosar.fpga.design_file import load_design
 from neurosar.fpga.evaluate import evaluate
 from neurosar.fpga.graph import Cnn, Shape, image_shape
+from neurosar.fpga.resources import as_built
 from neurosar.fpga.run import FpgaRun
 from neurosar.fpga.subject import Subject
 from neurosar.support.overwriting import remembers_inputs
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from torch import nn
 
 MAX_RESULT_BYTES = 8 << 30
+_STORED_IMAGES = 2
+"""A run keeps the maps of at most so many images, as vectors for the circuit."""
 
 Progress = Callable[[int, int], None]
 Step = Callable[[str], None]
@@ -145,8 +148,8 @@ def emulate(
         if on_step:
             on_step(step)
 
-    fpga = load_fpga(target)
     pinned = None if design is None else load_design(design)
+    fpga = as_built(load_fpga(target), pinned)
     goal = {"objective": objective, "batch": batch}
     pins = {"fft_size": fft_size, "p": p, "spectra": spectra}
     wishes = Wishes.of(fpga, method, bits, max_changed, headroom, compare, goal, pinned, **pins)
@@ -199,6 +202,8 @@ def emulate(
         task = members["task"]
         found, datapath = wishes.on_images(cnn, survey.ranging, survey.trial, task, tell)
         members |= _answers(datapath, samples, tell, progress or (lambda *_: None))
+        first = next(samples.batches(min(found.schedule.batch, _STORED_IMAGES)))
+        members["deployment"] = datapath.deployment(first, samples.normalisation)
         unseen = np.delete(np.arange(samples.count), [] if source else survey.used)
         outputs = (members[each][unseen] for each in ("float_output", "output"))
         found.notes.extend(wishes.verdict(cnn, task, *outputs))

@@ -14,10 +14,10 @@ from neurosar.errors import NeurosarError, some_names
 from neurosar.findings import Finding, findings_in, notes_to_store, stored_notes
 from neurosar.fpga.deployment import Deployment
 from neurosar.fpga.design import Design, Dram, Plan
-from neurosar.fpga.graph import Cnn, CnnLayer, Conv, ConvShape, Host, Pool, Shape
+from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, ConvShape, Host, Pool, Shape
 from neurosar.fpga.schedule.counts import Counts, Schedule
 from neurosar.fpga.task import Task
-from neurosar.runs.answers import is_constant, task_findings
+from neurosar.runs.answers import is_constant, kept_share, task_findings
 from neurosar.runs.provenance import Provenance, digest_members
 from neurosar.support import container
 from neurosar.targets.fpga import Fpga
@@ -146,7 +146,6 @@ class FpgaRun:
             **members: Any further attributes of the run.
         """
         # Opening a run needs none of the emulator.
-        from neurosar.fpga.resources import as_built
         from neurosar.fpga.schedule.counting import count_network
         from neurosar.fpga.what_if import what_if_drams
 
@@ -154,7 +153,6 @@ class FpgaRun:
             counts = count_network(cnn, schedule.design, schedule.plans, schedule.batch, dram)
             return sum(each.cycles for each in counts.values())
 
-        hardware = as_built(hardware, schedule.design)
         digest = hashlib.sha256(str(cnn.input_shape).encode())
         for layer in cnn.layers:
             digest.update(repr((layer.inputs, layer.activation, layer.shape)).encode())
@@ -237,10 +235,9 @@ class FpgaRun:
 
         It is None without classes, and where it says nothing because both only ever give one class.
         """
-        if self.output is None or (exact := self.float_output) is None:
+        if (exact := self.float_output) is None or not self.task.has_classes(exact):
             return None
-        is_counted = self.task.has_answers(exact) and self.task.readout(exact).task != "regression"
-        return self.task.kept(exact, self.output) if is_counted else None
+        return kept_share(self.float_predictions.ravel(), self.predictions.ravel(), exact)
 
     @property
     def output_error(self) -> float | None:
@@ -253,10 +250,24 @@ class FpgaRun:
         error, size = (np.square(each, dtype=float).sum() for each in (self.output - exact, exact))
         return float(np.sqrt(error / size))
 
+    def _overflow_findings(self) -> Iterator[Finding]:
+        """Ranges are chosen to saturate a few values, though under half of one word's share."""
+        if self.output is None or not (overflows := self.overflows):
+            return
+        shapes = {INPUT: self.input_shape} | {name: e.shape for name, e in self.layers.items()}
+        meant = len(self.output) / 2 ** (self.design.words.activation + 1)
+        beyond = [name for name in overflows if overflows[name] > meant * np.prod(shapes[name])]
+        if worst := sorted(beyond, key=lambda name: -overflows[name]):
+            yield Finding(
+                "overflow",
+                f"{sum(overflows.values()):,} values saturated or wrapped, as they would on the "
+                f"FPGA, in {some_names(worst)}. The accuracy includes their effect.",
+            )
+
     @property
     def findings(self) -> tuple[Finding, ...]:
         """The notes that qualify the run's figures, the serious ones first."""
-        found = [*_overflow_findings(self.overflows or {})]
+        found = [*self._overflow_findings()]
         found += _precision_findings(self.same_predictions, self.output_error)
         if self.float_output is not None and is_constant(self.float_output):
             text = "The model gives the same output for every image. Check its weights and input."
@@ -296,15 +307,6 @@ def fpga_run_from(content: dict[str, Any]) -> FpgaRun:
 def load_fpga_run(path: Path) -> FpgaRun:
     with container.stored(path, {KIND: VERSION}) as (_, content):
         return fpga_run_from(content)
-
-
-def _overflow_findings(overflows: dict[str, int]) -> Iterator[Finding]:
-    if worst := sorted(filter(overflows.get, overflows), key=lambda name: -overflows[name]):
-        yield Finding(
-            "overflow",
-            f"{sum(overflows.values()):,} values saturated or wrapped, as they would on the FPGA, "
-            f"in {some_names(worst)}. The accuracy includes their effect.",
-        )
 
 
 def _precision_findings(same: float | None, error: float | None) -> Iterator[Finding]:

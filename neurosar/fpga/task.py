@@ -1,6 +1,5 @@
 """What a CNN's outputs mean. The readouts, labels and metrics are those of spiking networks."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,12 +8,10 @@ from neurosar.data.feed import Feed
 from neurosar.data.labels import Classes, as_labels
 from neurosar.data.targets import USUALLY_IGNORED, labelled
 from neurosar.errors import NeurosarError
-from neurosar.fpga.graph import Cnn, Gather, Reshape, Resize
+from neurosar.fpga.graph import Cnn, Gather, Host, Reshape, Resize
 from neurosar.network.readout import Readout
 from neurosar.network.readout_choice import Outlet, parsed
 from neurosar.network.signature import Signature
-from neurosar.runs.answers import kept_share
-from neurosar.runs.task_metrics import metrics_of
 
 _STEPS = ", from the last step"
 """A CNN is read as a network of one step, which its users need not hear of."""
@@ -70,16 +67,9 @@ class Task:
         readout.require_answers(self.shape(outputs.shape[1:]))
         return readout.answers(self.values(outputs))
 
-    def kept(self, exact: np.ndarray, found: np.ndarray) -> float | None:
-        """Returns the share of the answers in `exact` that `found` keeps, whatever the task.
-
-        That is a share of the samples or of a map's places. Values have no answers to count, so
-        for them it is R2 against `exact`. It is None where the answers never change.
-        """
-        if self.has_answers(exact) and self.readout(exact).task != "regression":
-            return kept_share(self.answers(exact).ravel(), self.answers(found).ravel(), exact)
-        r2 = metrics_of(Readout(task="regression"), exact, found)["r2"]
-        return None if math.isnan(r2) else r2
+    def has_classes(self, outputs: np.ndarray) -> bool:
+        """Says whether such outputs give a class for each sample or for each of its places."""
+        return self.has_answers(outputs) and self.readout(outputs).task != "regression"
 
 
 def labelled_task(
@@ -96,7 +86,12 @@ def labelled_task(
             "A CNN's readout is words, such as 'map' or 'regression'. Apply a function to "
             "run.output yourself."
         )
-    shape = cnn.layers[-1].shape
+    shape, last = cnn.layers[-1].shape, cnn.layers[-1].operation
+    is_decided = isinstance(last, Host) and last.operators[-1] in ("argmax", "argmin")
+    if is_decided and (labels is not None or asked):
+        raise NeurosarError(
+            f"{cnn.name} ends in an argmax, and metrics need the scores. Return those from forward."
+        )
     output = shape[:1] if shape[1:] == (1, 1) else shape
     threshold = _threshold(cnn) if shape[0] == 1 and _is_binary(output, labels, asked) else None
     outlet = _outlet(Task(threshold=threshold).shape(output), own_classes)
