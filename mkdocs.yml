@@ -10,7 +10,7 @@ nav:
   - Contents: index.md
   - Tutorial: tutorial.md
   - Spiking networks: [convert.md, repair.md, formats.md, mapping.md, simulate.md, events.md, streams.md, tasks.md, gpu.md, lava.md, stock.md]
-  - CNNs: [fpga.md, onnx.md, sigma-delta.md, rtl.md, fft-convolution.md]
+  - CNNs: [fpga.md, fpga-widths.md, onnx.md, sigma-delta.md, rtl.md, fft-convolution.md]
   - Ships: [data.md, train.md, train-for-chip.md]
   - Experiments: [report.md, calibrate.md, sweep.md, cluster.md, papers.md]
   - Reference:

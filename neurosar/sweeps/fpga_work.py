@@ -61,4 +61,7 @@ def emulate(
     figures |= {"dsps": found.dsps, "ram_blocks": found.ram_blocks}
     if found.accuracy and run.labels is not None:
         figures |= work.scores_of(run.labels, [run.predictions], found.accuracy)
-    return Outcome(figures, tuple(work.warnings_of(found)))
+    notes, widths = [*work.warnings_of(found)], [*found.layer_bits.values()]
+    if data and not (options.get("bits") or options.get("design")):
+        notes.append(f"Without bits, {widths.count(8)} of the {len(widths)} layers got 8 bits.")
+    return Outcome(figures, tuple(notes))

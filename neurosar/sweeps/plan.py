@@ -189,7 +189,7 @@ class _Plan:
             raise Unsuited(str(error).removesuffix(".")) from None
         return options
 
-    def training(self, for_chip: bool = False) -> Step:
+    def training(self, for_chip: bool = False, for_fpga: bool = False) -> Step:
         model, data, test = self.model_name(), self.data(), self.take("test")
         if not (test or isinstance(data, Step)):
             self.planner.require_test_part(data.given if isinstance(data, Source) else None)
@@ -214,6 +214,8 @@ class _Plan:
                 arguments |= {"target": target, "energy_weight": self.take("energy_weight")}
                 arguments["weight_bits"] = self.weight_options(hardware)["weight_bits"]
                 arguments["mismatch"] = self.take("mismatch") if hardware.mismatch else None
+        if for_fpga and self.take("train_for_target"):
+            arguments |= {"target": self.fpga(), "bits": self.take("bits")}
         return Step("train", work.train, arguments, "model.pt")
 
     def on_chip(self, checkpoint: Source | Step) -> list[Step]:
@@ -273,7 +275,7 @@ class _Plan:
             raise Unsuited(f"{model} is a spiking network, and an FPGA takes CNNs")
         if not trains:
             self.spare |= {*TRAINING, "preset", "seed", "threads", "device"}
-            self.spare |= {"data", "test", "limit"}
+            self.spare |= {"data", "test", "limit", "max_changed", "train_for_target"}
             untrained = self.take_all(["model", "arguments", "input_shape"])
             untrained["model"] = untrained["model"] or model
             if model in BASELINES and self.take("classes"):
@@ -283,14 +285,17 @@ class _Plan:
             return untrained
         self.spare |= {"input_shape", "classes"}
         own = self.take("model") if names_a_file("model", model) else None
-        return {"checkpoint": self.training(), "model": own}
+        return {"checkpoint": self.training(for_fpga=True), "model": own}
+
+    def fpga(self) -> Source:
+        self.take("target")
+        self.planner.fpga(self.point["target"])
+        return self.planner.source(str(targets.target_path(self.point["target"])))
 
     def on_fpga(self) -> list[Step]:
         cnn = self.cnn()
         emulating = dict(cnn)
-        self.take("target")
-        self.planner.fpga(self.point["target"])
-        emulating["target"] = self.planner.source(str(targets.target_path(self.point["target"])))
+        emulating["target"] = self.fpga()
         method = choose(_METHODS, self.take("method") or "auto", "method")
         pins = [name for name, takers in _TAKERS.items() if method in ("auto", *takers)]
         emulating |= self.take_all(["design", "objective", "batch", "bits", *pins])
@@ -298,7 +303,7 @@ class _Plan:
         if design := emulating["design"]:
             self.planner.design(design.given)
         if self.has_data:
-            emulating |= {"data": self.scored(), "limit": self.take("limit")}
+            emulating |= {"data": self.scored(), **self.take_all(["limit", "max_changed"])}
             emulating["calibration"] = self.take("test") and self.data()
         step = Step("emulate", fpga_work.emulate, emulating, "run.h5")
         steps = [need for need in step.needs if need.kind == "train"]

@@ -79,8 +79,8 @@ def test_close_calls_keep_16_bits_by_default_as_does_a_run_without_data():
 
 def test_the_choice_sees_only_the_calibration_images_and_a_miss_is_a_finding():
     options = {"calibration": images(128, seed=2), "max_changed": 0.1, "method": "direct"}
-    with pytest.warns(neurosar.NeurosarWarning, match="over the limit of 10%|changes"):
-        run = emulate(cnn(), 20 * images(200), **options, **ON_ZYNQ)
+    with pytest.warns(neurosar.NeurosarWarning, match="over the limit of 10%"):
+        run = emulate(cnn(), 20 * images(200), readout="regression", **options, **ON_ZYNQ)
     assert set(widths(run).values()) == {8}
     assert any("over the limit of 10%" in finding for finding in run.findings)
 

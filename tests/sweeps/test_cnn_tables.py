@@ -42,6 +42,16 @@ def test_each_method_is_timed_and_scored_on_one_training(monkeypatch):
     assert "TensorRT is not installed" in text
 
 
+def test_an_fpga_gets_a_training_for_each_width_and_a_limit_on_changed_answers():
+    data = {"data": "ships.npz", "test": "test.npz", "repeats": None, "method": "direct"}
+    [row], _ = rows(**data, epochs=2, bits=5, train_for_target=True)
+    record = torch.load(row.points[0].files["train"], weights_only=True)["neurosar"]["training"]
+    assert record["hooks"][-1]["ForFpga"]["bits"] == 5
+    assert row.mean("accuracy") == pytest.approx(record["test"]["accuracy"])
+    (strict, loose), _ = rows(**data, epochs=1, max_changed=[0, 1])
+    assert loose.mean("cycles") < strict.mean("cycles")
+
+
 def test_a_shape_that_the_model_cannot_take_is_shown_and_is_no_failure():
     (small, right), text = rows(input_shape=["2x2x2", "2x8x8"], method="direct")
     assert small.ours["cycles"] == small.ours["measured_time"] == "shape refused"

@@ -103,8 +103,8 @@ class ForFpga(Hook):
         if self._is_due and done >= self._start:
             roundings, self._is_due = self._study().roundings, False
             self._weights.start_from(roundings.weights)
-            self._weights.show()
             self._attached.enter_context(roundings.applied(self._model))
+        self._weights.show()
 
     def after_batch(self) -> None:
         self._weights.absorb()
