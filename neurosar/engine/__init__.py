@@ -13,9 +13,8 @@
 - Every count is a weighted sum of spikes. Neurons whose spikes weigh the same in all counts form a
   *class*, which is counted once.
 
-Threads take whole batches, or *shares* of a batch's layers, and kernels release the GIL.
- A neuron's program is compiled to machine
-code, which the layer kernel calls. Synapses that read values have kernels too, which run piece by
-piece, just ahead of their neurons. Other nodes of values run in NumPy, as do neuron models with a
-`step` of their own.
+Threads take whole batches, or *shares* of a batch's layers, and kernels release the GIL. A neuron's
+program is compiled to machine code, which the layer kernel calls. Synapses that read values have
+kernels too, which run piece by piece, just ahead of their neurons. Other nodes of values run in
+NumPy, as do neuron models with a `step` of their own.
 """

@@ -70,7 +70,7 @@ def results_of(
     """Count and read a batch that has run."""
     slots = batch.slots
     overflows = np.zeros((len(plan.layers), slots.of.shape[1]), np.int64)
-    for index, layer in enumerate(plan.layers):
+    for index, layer in enumerate(plan.layers if batch.overflows else ()):
         if layer.name in batch.overflows and batch.overflows[layer.name].any():
             overflows[index] = batch.overflows[layer.name][slots.of].sum(0)
     tallies, cores = plan.counters.count(batch)
@@ -160,7 +160,7 @@ def _run_schedule(
         # A tape pays only from the third batch on.
         if room and can_replay and room.trains is not None:
             counts = is_counted and groups[-1] is plan.schedule[-1]
-            room.replays[groups[0][0]] = Replay(plan, batch, list(chain(*groups)), counts)
+            room.replays[groups[0][0]] = Replay(plan, batch, list(chain(*groups)), counts, replay)
     if room:
         room.trains = batch.trains
 
@@ -245,7 +245,8 @@ def _feed(plan: Plan, batch: Batch, node: n.Input, given: np.ndarray) -> None:
         flat = np.where((flat == 0) | (flat == 1), flat, 2).astype(np.uint8)
     if flat.strides[2] != flat.itemsize or not flat.flags.aligned:
         flat = np.ascontiguousarray(flat)
-    flat = np.broadcast_to(flat, (len(slots.of), *flat.shape[1:]))
+    if len(flat) < len(slots.of):
+        flat = np.broadcast_to(flat, (len(slots.of), *flat.shape[1:]))
     if not pack(batch.trains, slots.tiles, plan.starts[node.name], flat, slots.step, slots.sample):
         raise not_spikes(node, given)
 

@@ -73,12 +73,16 @@ class Population:
         self.cycles = (method.cycles(_USUAL_SHARE) + updating) * self.lanes.units * TILE
         """A guess at the time of a tile."""
 
-    def suited_to(self, batch: Batch) -> "Population":
-        """The same neurons, with the method that is quickest for the spikes that reach them."""
+    def suited_to(self, batch: Batch, usual: "Population | None" = None) -> "Population":
+        """The same neurons, with the method that is quickest for the spikes that reach them.
+
+        Close calls go to the method of `usual`, or else to the first.
+        """
         if len(self._methods) == 1:
             return self
         busy = spiking_share(batch.trains, batch.slots.tiles, self._watched)
-        index = quickest(self._methods, busy, 0, len(batch.slots.tiles))
+        known = next((key for key, each in [*self._variants.items()] if each is usual), 0)
+        index = quickest(self._methods, busy, known, len(batch.slots.tiles))
         if index and index not in self._variants:
             (variant := copy(self))._use(self._methods[index])
             self._variants[index] = variant

@@ -26,6 +26,8 @@ from neurosar.network.walks import upstream
 _KEPT_BYTES = 32 << 20
 """The spikes of a larger batch are not kept. Python is no part of its time."""
 _USES_BETWEEN_CHECKS = 8
+"""After so many, it is seen whether other methods would be quicker. Each new tape of the same nodes
+waits four times as long, since a tape costs more than a close call."""
 
 
 def _is_replayable(plan: Plan, recorded: frozenset[str], name: str) -> bool:
@@ -41,8 +43,11 @@ def _is_replayable(plan: Plan, recorded: frozenset[str], name: str) -> bool:
 class Replay:
     """A tape for a batch that has just run: of one loop, or of nodes that follow each other."""
 
-    def __init__(self, plan: Plan, batch: Batch, names: Sequence[str], counts: bool) -> None:
-        """If it `counts`, it ends with that."""
+    def __init__(
+        self, plan: Plan, batch: Batch, names: Sequence[str], counts: bool, earlier: "Replay | None"
+    ) -> None:
+        """If it `counts`, it ends with that. It takes the place of an `earlier` tape."""
+        self._patience: int = 4 * earlier._patience if earlier else _USES_BETWEEN_CHECKS
         self._plan, self._names, self._uses = plan, names, 0
         self._suited = {
             x: plan.populations[x].suited_to(batch) for x in names if x in plan.populations
@@ -88,8 +93,8 @@ class Replay:
         """False if the nodes must run again in the usual way, and get a new tape."""
         self._uses += 1
         # The spikes of the last batch tell whether other methods would now be quicker.
-        is_stale = self._uses % _USES_BETWEEN_CHECKS == 0 and any(
-            self._plan.populations[name].suited_to(batch) is not population
+        is_stale = self._uses % self._patience == 0 and any(
+            self._plan.populations[name].suited_to(batch, population) is not population
             for name, population in self._suited.items()
         )
         if is_stale or not (

@@ -10,6 +10,7 @@ from neurosar.runs.results import Results, Trace
 from neurosar.support.tensors import is_on_device
 
 _HASHED_AT_ONCE = 16 << 20
+_SMALL_BYTES = 2 << 20
 
 
 def collect(
@@ -29,7 +30,8 @@ def collect(
             arrays[key] = np.zeros(shape, dtype or part.dtype)
         place = arrays[key][(slice(None),) * axis + (slice(done, done + part.shape[axis]),)]
         # Half of the counters stay 0, and zeros that are never written take no memory.
-        for index in zip(*np.nonzero(part.max((2, 3))), strict=True) if key == "tallies" else [()]:
+        is_sparse = key == "tallies" and arrays[key].nbytes > _SMALL_BYTES
+        for index in zip(*np.nonzero(part.max((2, 3))), strict=True) if is_sparse else [()]:
             place[index] = part[index]
         return arrays[key]
 
