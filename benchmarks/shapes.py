@@ -59,7 +59,7 @@ def prepared(case):
     else:
         inputs = torch.rand(size[1:]).expand(size) if "still" in case.given else torch.randn(size)
     set_firing_rates(case.model, inputs[:50, :4], case.rate)
-    return inputs, neurosar.convert(case.model, inputs[:, :4])
+    return inputs, neurosar.convert(case.model, inputs[:, :4], steps=case.steps)
 
 
 def batch_sizes(case):
