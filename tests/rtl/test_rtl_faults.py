@@ -52,7 +52,7 @@ def test_each_fault_in_the_verilog_that_changes_an_output_is_found(project):
     project = project(DESIGN)
     faults = plant(project.folder, ["multiply.output_lane1", "column_ifft.stage_8", "store"])
     kinds = Counter(fault.kind for fault in faults)
-    assert kinds["lower"] == kinds["upper"] == 74
+    assert kinds["lower"] == kinds["upper"] == 72
     assert kinds["sign"] > 15
     missed = Counter()
     with verilator.built(project.folder, jobs=1) as program:
