@@ -145,9 +145,11 @@ def test_the_arrays_memories_by_hand():
     [(8, 1, 1, 16, 7_759), (4, 4, 1, 16, 10_258), (4, 8, 4, 8, 17_155), (16, 3, 8, 16, 40_457)],
 )
 def test_the_engines_logic_is_near_what_yosys_found(size, inputs, outputs, bits, luts):
-    """benchmarks/rtl_synthesis.py gives these counts."""
+    """benchmarks/rtl_synthesis.py gave these counts, with these words."""
     engine = FftEngine(size=size, in_lanes=inputs, out_lanes=outputs)
-    assert engine_usage(engine, Words.of(bits), ZYNQ).cells == pytest.approx(luts, rel=0.05)
+    inner = {"spectrum": bits + 8, "twiddle": max(bits, 10), "accumulator": 2 * bits + 16}
+    words = Words(activation=bits, weight=bits, **inner)
+    assert engine_usage(engine, words, ZYNQ).cells == pytest.approx(luts, rel=0.05)
 
 
 def test_adder_trees_keep_a_wide_engine_out():
