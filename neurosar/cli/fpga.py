@@ -26,7 +26,15 @@ def fpga(
     method: Annotated[str, Option(help=f"auto, {', '.join(METHODS)}.")] = "auto",
     objective: Annotated[str, Option(help="What to minimise: latency or energy.")] = "latency",
     batch: Annotated[str, Option(help="Images that go through a layer together, or auto.")] = "1",
-    bits: Annotated[int | None, Option(help="Activation and weight width. [default: 16]")] = None,
+    bits: Annotated[
+        int | None, Option(help="All layers' width. By default 16, or with data 8 or 16 for each.")
+    ] = None,
+    max_changed: Annotated[
+        float | None,
+        Option(
+            help="The share of the answers that widths and methods may change. [default: 0.005]"
+        ),
+    ] = None,
     compare: Annotated[
         bool | None,
         Option(help="Also search each method's own best design. By default, for plain auto."),
@@ -47,6 +55,10 @@ def fpga(
         list[Path] | None,
         Option(help="Images to run: an .npz or HDF5 file. Repeat for image files."),
     ] = None,
+    readout: Annotated[
+        str | None,
+        Option(help="What the output means: classes, map or regression. By default as the labels."),
+    ] = None,
     part: Part = None,
     limit: Annotated[int | None, Option(help="Use only the first so many images.")] = None,
     mean: Annotated[
@@ -56,12 +68,15 @@ def fpga(
     calibration: Annotated[
         Path | None, Option(help="Separate images on which to set each layer's range.")
     ] = None,
-    headroom: Annotated[int, Option(help="Bits left free above each calibrated range.")] = 1,
+    headroom: Annotated[
+        int | None,
+        Option(help="Bits left free above each calibrated range.", show_default="by the width"),
+    ] = None,
     fft_size: Annotated[int | None, Option(help="Pin the side of a transform.")] = None,
     p: Annotated[int | None, Option("--p", help="Pin p: p x p tiles share a transform.")] = None,
     spectra: Annotated[str | None, Option(help="Pin kernel spectra: stored or on-chip.")] = None,
     design: Annotated[
-        Path | None, Option(help="Pin the design: a YAML file, or an earlier run.")
+        Path | None, Option(help="Pin the design: b4096, a YAML file, or an earlier run.")
     ] = None,
     save_design: Annotated[Path | None, Option(help="Write the design as YAML, to edit.")] = None,
     as_json: AsJson = False,

@@ -1,10 +1,13 @@
 """Synapses that read values, such as an image or graded spikes, by the method that suits them."""
 
+from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from neurosar.engine.dealing import WORTH_WAKING, at_once
 from neurosar.engine.events import Entries
 from neurosar.engine.lanes import Lanes, aligned_zeros, round_up
 from neurosar.engine.neuron_kernels import shifted_right
@@ -20,6 +23,8 @@ _LISTED = 1 << 16
 """The inputs that are listed at once. Their rows then share a block's weights in the cache."""
 _MOST_ZEROS = 1 << 22
 """How many zeros may fill the weights of a grouped or dilated convolution."""
+_FEW_CHANNELS = 8
+"""NumPy would copy fewer than so many slowly, if they were its inner loop."""
 _LISTING, _STRETCH, _LISTED_TERM = 2, 12, 5
 """The time to list an input, to start on a stretch of the list, and to add a value of it to a
 block, where a term of a strip takes 1. They never change a result."""
@@ -90,7 +95,11 @@ def suits(node: Synapses) -> bool:
 class GradedSynapses:
     """They sum as `evaluate` does: integers exactly, and floats in 64 bits."""
 
-    def __init__(self, node: Synapses, source: Shape) -> None:
+    def __init__(self, node: Synapses, source: Shape, limit: int | None = None) -> None:
+        """`limit` is a size that no value of the source can pass, if one is known."""
+        self.spare_rooms: list[np.ndarray] = []
+        """Memory that earlier batches left. Fresh pages would cost more than the sums in them."""
+        self._spare_frames: list[np.ndarray] = []
         self.node, is_real = node, node.weight.dtype.kind == "f"
         self.dtype, self.wide, self.narrow = (
             (np.float32, np.float64, np.float32) if is_real else (np.int32, np.int32, np.int16)
@@ -108,12 +117,18 @@ class GradedSynapses:
         self.is_narrow = bool((weight.astype(self.narrow) == weight).all())
         self.windows = rows, columns
         self.dilation = node.dilation if isinstance(node, Conv) else (1, 1)
+        self.stride = node.stride[1] if isinstance(node, Conv) else 1
         self.layout = lanes = Lanes.of(node.shape, not isinstance(node, Conv))
         y, x = np.indices((lanes.height, lanes.width), np.int64)
         unit, pixel = y * lanes.columns + x // lanes.pack, x % lanes.pack
         self.pixels = unit * lanes.unit_width + pixel * lanes.channels
         # Without a shift, a sum that wraps around in 32 bits does just what `evaluate` does.
         self.gain = float(np.abs(self.weight, dtype=float).sum((1, 2)).max()) if node.shift else 0
+        is_safe = limit and limit < 1 << 15 and self.gain * limit < 1 << 31 and not is_real
+        self.limit = limit if is_safe else None
+        self.cycles = node.size * node.weight[0].size / LANES * (4 if is_real else 1)
+        """A guess at the time of a row."""
+        self.can_be_shared = lanes.pack == 1  # else a row spills into another thread's
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """The sums [n, *shape] of some rows of values."""
@@ -129,7 +144,7 @@ class GradedSynapses:
 
     def weigh(self, rows: np.ndarray, sums: np.ndarray) -> None:
         """Put the sums of some rows of values into a `room`."""
-        largest = _largest(rows)
+        largest = self.limit or _largest(rows)
         if rows.dtype != self.dtype or self.gain * largest >= 1 << 31:
             sums[...] = self.layout.to_lanes(evaluate(self.node, [rows]), self.dtype)
         elif self.is_narrow and largest < 1 << 15 and self._is_busy(rows):
@@ -140,6 +155,13 @@ class GradedSynapses:
             for first in range(0, len(rows), together):
                 part = slice(first, first + together)
                 weigh_values(self.as_maps(rows[part]), self.taps, *lists, sums[part])
+
+    def share(self, rows: np.ndarray, sums: np.ndarray, threads: int) -> None:
+        """Do as `weigh` does in up to so many threads, which each take some of the rows."""
+        worth = int(self.cycles * len(rows) / WORTH_WAKING)
+        count = max(1, min(threads, len(rows), worth) if self.can_be_shared else 1)
+        ends = pairwise(len(rows) * n // count for n in range(count + 1))
+        at_once(self.weigh, [(rows[first:stop], sums[first:stop]) for first, stop in ends])
 
     def scatter(self, entries: Entries, slots: np.ndarray, sums: np.ndarray) -> None:
         """Do as `weigh` does for these slots, from entries whose values it `takes`."""
@@ -152,36 +174,47 @@ class GradedSynapses:
 
     def _is_busy(self, rows: np.ndarray) -> bool:
         """Whether it takes longer to skip the zeros than to multiply them."""
-        some, (outputs, taps, inputs) = rows[:: len(rows) // 5 + 1], self.weight.shape
+        some, (outputs, taps, inputs) = rows[:: len(rows) // 3 + 1], self.weight.shape
         stretch = _STRETCH + _LISTED_TERM * inputs * np.count_nonzero(some) / some.size
         listed = _LISTING * rows[0].size / self.pixels.size + -(-outputs // LANES) * taps * stretch
-        return len(self._strips.offsets) * round_up(len(rows) * self.pixels.size, 4) < (
-            listed * len(rows) * self.pixels.size
-        )
+        multiplied = len(self._strips.offsets) * round_up(len(rows) * self.layout.units, 4)
+        return multiplied < listed * len(rows) * self.pixels.size
 
     def _multiply(self, rows: np.ndarray, sums: np.ndarray) -> None:
         (top, left), sides, corners = self._frame
         channels, height, width = self.maps
         size = sides[0] * sides[1] * channels
         # A window's last pair may reach one past its end.
-        flat = np.zeros(len(rows) * size + 1, self._strips.weights.dtype)[:-1].reshape(-1, size)
+        frames = reused(self._spare_frames, len(rows) * size + 1)
+        if frames is None:
+            frames = np.zeros(len(rows) * size + 1, self._strips.weights.dtype)
+        flat = frames[: len(rows) * size].reshape(-1, size)
         maps = flat.reshape(-1, *sides, channels)
-        maps[:, top : top + height, left : left + width] = self.as_maps(rows)
-        multiply(flat, self._strips, corners, self.pixels, working_places(), sums)
+        inside, given = maps[:, top : top + height, left : left + width], self.as_maps(rows)
+        for channel in range(channels) if channels < _FEW_CHANNELS < width else [slice(None)]:
+            inside[..., channel] = given[..., channel]
+        multiply(flat, self._strips, corners, working_places(), sums)
+        self._spare_frames.append(frames)
 
     @cached_property
     def _frame(self) -> tuple[list[int], list[int], np.ndarray]:
-        """A map within its margins: where it starts, the whole size, and each window's corner."""
+        """A map within its margins: where it starts, the whole size, and each unit's corner."""
+        rows, columns = self.windows
+        pack, spare = self.layout.pack, -len(columns) % self.layout.pack * self.stride
         before = [max(0, -int(each.min())) for each in self.windows]
-        ends = zip(before, self.windows, self.maps[1:], strict=True)
-        sides = [margin + max(side, int(each.max()) + 1) for margin, each, side in ends]
-        y, x = (each[:, 0] + margin for each, margin in zip(self.windows, before, strict=True))
+        ends = zip(before, (rows.max(), columns.max() + spare), self.maps[1:], strict=True)
+        sides = [margin + max(side, int(last) + 1) for margin, last, side in ends]
+        y, x = rows[:, 0] + before[0], columns[::pack, 0] + before[1]
         return before, sides, (y[:, None] * sides[1] + x).astype(np.int64) * self.maps[0]
 
     @cached_property
     def _strips(self) -> Strips:
-        pitch = self.dilation[0] * self._frame[1][1] * self.maps[0]
-        return strips_of(self.weight, pitch, self.node.shift)
+        """The pixels of a unit share one wider window, so that few channels still fill a strip."""
+        pitch, step = self.dilation[0] * self._frame[1][1], self.stride * self.maps[0]
+        last = self.layout.pack - 1
+        margins = [(pixel * step, (last - pixel) * step) for pixel in range(last + 1)]
+        weight = np.concatenate([np.pad(self.weight, [(0, 0), (0, 0), x]) for x in margins])
+        return strips_of(weight, pitch * self.maps[0], self.node.shift)
 
     @cached_property
     def taps(self) -> Kernel:
@@ -215,6 +248,14 @@ class GradedSynapses:
         channels, height, width = self.maps
         size, starts = rows * channels * height * width, (rows, height + 1, width + 1)
         return np.zeros(starts, np.int64), np.empty(size, np.int64), np.empty(size, self.wide)
+
+
+def reused(spare: list[np.ndarray], rows: int) -> np.ndarray | None:
+    """Take one of these arrays, if it is so long and no other thread has it."""
+    with suppress(IndexError):
+        if len(found := spare.pop()) >= rows:
+            return found
+    return None
 
 
 def _largest(values: np.ndarray) -> int:

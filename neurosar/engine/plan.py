@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from copy import copy
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -13,13 +14,14 @@ from neurosar.engine.counters import Counters
 from neurosar.engine.gates import Gate, gate_addresses
 from neurosar.engine.graded import GradedSynapses, suits
 from neurosar.engine.lanes import Lanes, round_up
+from neurosar.engine.methods import methods_of
 from neurosar.engine.order import last_read, scheduled
 from neurosar.engine.population import Population
 from neurosar.engine.program_code import has_code
 from neurosar.engine.scratch import CHUNK
 from neurosar.engine.simd import LANES, WORD
 from neurosar.engine.slots import TILE
-from neurosar.engine.tables import SharedTables, build_lookups
+from neurosar.engine.tables import SharedTables
 from neurosar.errors import NeurosarError
 from neurosar.mapping.demand import joined
 from neurosar.mapping.traffic import Traffic
@@ -112,6 +114,12 @@ class Plan:
             samples = max(samples, min(_LOOP_SAMPLES, room))
         return samples
 
+    @cached_property
+    def workload(self) -> list[tuple[float, int]]:
+        """For each layer, a guess at its cycles for a slot, and the most shares it can have."""
+        found = [(each.cycles / TILE, each.most_shares) for each in self.populations.values()]
+        return found + [(x.cycles, TILE if x.can_be_shared else 1) for x in self.graded.values()]
+
     def listing(self, node: n.Node) -> GradedSynapses | None:
         """What sums the values that reach these synapses one by one, if anything can."""
         if isinstance(node, n.Synapses) and suits(node) and node.name not in self.graded:
@@ -160,7 +168,11 @@ class Plan:
 
     def _graded_synapses(self, names: Iterable[str]) -> dict[str, GradedSynapses]:
         found = [cast(n.Synapses, self.nodes[name]) for name in names]
-        return {s.name: GradedSynapses(s, self.nodes[s.sources[0]].shape) for s in found}
+        limits = {node.name: node.limit for node in self.inputs}
+        return {
+            s.name: GradedSynapses(s, self.nodes[s.sources[0]].shape, limits.get(s.sources[0]))
+            for s in found
+        }
 
     def _find_populations(self, network: Network) -> None:
         """Decide which synapses go through tables, and on which neurons they end."""
@@ -267,18 +279,10 @@ class Plan:
             lanes, synapses = self.lanes[name], self.synapses[name]
             wired = [(each, self.addresses[each.sources[0]]) for each in synapses]
             dtype = np.int16 if node.is_integer else np.float32
-            lookups, codes = build_lookups(
-                wired, lanes, self.batch_slots, name in self.loops, dtype, shared
-            )
+            methods = methods_of(wired, lanes, self.batch_slots, name in self.loops, dtype, shared)
+            places = self.starts[name], self.activity.get(name, 0)
             self.populations[name] = Population(
-                node,
-                lanes,
-                self.starts[name],
-                self.activity.get(name, 0),
-                synapses,
-                lookups,
-                codes,
-                feeds_itself=name in self.loops,
+                node, lanes, *places, wired, methods, feeds_itself=name in self.loops
             )
 
     def _build_stages(self, network: Network) -> None:

@@ -4,6 +4,7 @@ Maps are [images, channels, rows, columns], and lie in memory with their channel
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -20,8 +21,20 @@ Step = Callable[[CnnLayer, list[np.ndarray]], np.ndarray]
 
 
 def evaluate(cnn: Cnn, images: np.ndarray) -> np.ndarray:
-    """Returns the last layer's maps, computed in the images' floating-point type."""
-    return walk(cnn, images, lambda layer, inputs: activate(layer, operate(cnn, layer, inputs)))
+    """Returns the last layer's maps, computed in the images' floating-point type.
+
+    A network that is quantised already rounds onto its grids, as ONNX's Q and DQ do.
+    """
+    return walk(cnn, on_grid(images, cnn.input_grid), partial(compute, cnn))
+
+
+def compute(cnn: Cnn, layer: CnnLayer, inputs: list[np.ndarray]) -> np.ndarray:
+    made = on_grid(operate(cnn, layer, inputs), layer.inner_grid)
+    return on_grid(activate(layer, made), layer.grid)
+
+
+def on_grid(x: np.ndarray, grid: graph.Grid | None) -> np.ndarray:
+    return x if grid is None else grid.steps(x).clip(*grid.ends).astype(x.dtype) * grid.scale
 
 
 def walk(cnn: Cnn, images: np.ndarray, step: Step) -> np.ndarray:
@@ -38,7 +51,9 @@ def walk(cnn: Cnn, images: np.ndarray, step: Step) -> np.ndarray:
 def activate(layer: CnnLayer, x: np.ndarray) -> np.ndarray:
     if layer.activation is None:
         return x
-    return FUNCTIONS[layer.activation.function](x, *layer.activation.parameters)
+    activation = layer.activation
+    x, gains = FUNCTIONS[activation.function](x, *activation.parameters), activation.gains
+    return x * _channels(np.array(gains), x) if gains else x
 
 
 def operate(cnn: Cnn, layer: CnnLayer, inputs: Sequence[np.ndarray]) -> np.ndarray:
@@ -65,6 +80,15 @@ def operate(cnn: Cnn, layer: CnnLayer, inputs: Sequence[np.ndarray]) -> np.ndarr
             return np.concatenate(inputs, axis=1)
         case graph.Reshape():
             return x.reshape(len(x), *layer.shape)
+        case graph.Resize():
+            return resize(x, operation, layer.shape)
+        case graph.LayerNorm(scale, shift, epsilon):
+            centred = x - x.mean(1, keepdims=True)
+            deviation = np.sqrt(np.square(centred).mean(1, keepdims=True) + x.dtype.type(epsilon))
+            return centred / deviation * _channels(scale, x) + _channels(shift, x)
+        case graph.Host():
+            made = operation.compute(*inputs).reshape(len(x), *layer.shape)
+            return made.astype(x.dtype, copy=False)
 
 
 def _channels(values: np.ndarray, like: np.ndarray) -> np.ndarray:
@@ -89,6 +113,16 @@ def pool(x: np.ndarray, windows: graph.Pool) -> np.ndarray:
         for sources in taps.T[1:]:
             pooled = combine(pooled, _take(x, sources, axis, missing))
         x = pooled
+    return x
+
+
+def resize(x: np.ndarray, how: graph.Resize, shape: graph.Shape, bits: int = 0) -> np.ndarray:
+    """Interpolates along each axis in turn. With `bits`, weights are whole and sum to 2^bits."""
+    for axis in (2, 3):
+        before, after, share = how.neighbours(axis - 2, x.shape[axis], shape[axis - 1])
+        weight = (np.rint(share * 2**bits) if bits else share).astype(x.dtype)
+        weight = weight[:, None] if axis == 2 else weight
+        x = _take(x, before, axis, 0) * (2**bits - weight) + _take(x, after, axis, 0) * weight
     return x
 
 

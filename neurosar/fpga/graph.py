@@ -1,7 +1,8 @@
 """A CNN as plain data. Every value is a map [channels, rows, columns]; a vector is [n, 1, 1]."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
 
@@ -40,6 +41,41 @@ def has_channels_last(shape: Shape) -> bool:
     return shape[2] <= 4 < min(shape[:2])
 
 
+@dataclass(frozen=True)
+class Grid:
+    """A signed word i from `low` to `high` stands for scale (i - zero), as in ONNX.
+
+    The scale is a float32.
+    """
+
+    scale: float
+    zero: int
+    low: int
+    high: int
+
+    @classmethod
+    def spanning(cls, least: float, most: float, bits: int) -> "Grid":
+        """Returns the finest grid that holds `least` and `most`, which lie on either side of 0."""
+        steps, half = 2**bits - 1 - bool(least and most), 2**bits // 2  # 0 must fall on a word
+        scale = float(np.float32(max((most - least) / steps, 2.0**-60)))
+        return cls(scale, min(math.ceil(-least / scale), 2**bits - 1) - half, -half, half - 1)
+
+    @property
+    def bits(self) -> int:
+        return max(~self.low, self.high).bit_length() + 1
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        """The lowest and the highest word, less the zero point."""
+        return self.low - self.zero, self.high - self.zero
+
+    def steps(self, values: np.ndarray) -> np.ndarray:
+        """Rounds real values to whole steps from 0, with ties to even. They may pass `ends`."""
+        with np.errstate(over="ignore"):
+            steps = np.rint(values / np.float32(self.scale))
+        return steps.clip(-(2**30), 2**30).astype(np.int32)
+
+
 @dataclass(frozen=True, eq=False)
 class Conv:
     """A convolution with any BatchNorm folded in. A linear layer is a convolution of 1 x 1.
@@ -51,6 +87,8 @@ class Conv:
         padding: The zeros above and below, and those to the left and right.
         dilation: The dilations along the rows and along the columns.
         groups: The number of groups that the channels are divided into.
+        weight_scale: If the layer is quantised, a float32 for each output channel, of which its
+            weights are whole multiples.
 
     Example:
         ```python
@@ -68,6 +106,7 @@ class Conv:
     padding: tuple[tuple[int, int], tuple[int, int]] = ((0, 0), (0, 0))
     dilation: tuple[int, int] = (1, 1)
     groups: int = 1
+    weight_scale: np.ndarray | None = field(default=None, metadata={"added_later": True})
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +160,47 @@ class Reshape:
     """Gives the same values, in the same order, the layer's shape."""
 
 
-Operation = Conv | Pool | Gather | Affine | Add | Multiply | Concat | Reshape
+@dataclass(frozen=True)
+class Resize:
+    """Interpolates bilinearly. Output n of an axis lies at start + n step among the inputs.
+
+    A place beyond the first or the last input takes that input's value.
+    """
+
+    starts: tuple[float, float]
+    steps: tuple[float, float]
+
+    def neighbours(self, axis: int, inputs: int, outputs: int) -> tuple[np.ndarray, ...]:
+        """Gives the inputs before and after each output of an axis, and the latter's weight."""
+        places = np.clip(self.starts[axis] + self.steps[axis] * np.arange(outputs), 0, inputs - 1)
+        before = places.astype(np.int64)
+        return before, np.minimum(before + 1, inputs - 1), places - before
+
+
+@dataclass(frozen=True, eq=False)
+class LayerNorm:
+    """Computes scale (x - mean) / sqrt(variance + epsilon) + shift, over each place's channels."""
+
+    scale: np.ndarray
+    shift: np.ndarray
+    epsilon: float
+
+
+@dataclass(frozen=True, eq=False)
+class Host:
+    """What the accelerator lacks. The host reads the inputs, and computes it in floating point."""
+
+    operators: tuple[str, ...]
+    """Their names, for the report."""
+    compute: Callable[..., np.ndarray]
+    """It takes each input as [images, channels, rows, columns]. No file ever holds it."""
+    digest: str = ""
+    """A hash of the settings and weights that `compute` holds."""
+
+
+Operation = (
+    Conv | Pool | Gather | Affine | Add | Multiply | Concat | Reshape | Resize | LayerNorm | Host
+)
 
 
 @dataclass(frozen=True)
@@ -130,6 +209,8 @@ class Activation:
 
     function: str
     parameters: tuple[float, ...] = ()
+    gains: tuple[float, ...] = field(default=(), repr=False)
+    """If equalising gave it any, each channel of the function's result is multiplied by its own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +223,10 @@ class CnnLayer:
     shape: Shape
     activation: Activation | None = None
     """It is applied as the layer's output is written. Concat and Reshape have none."""
+    grid: Grid | None = None
+    """The words of the output, if the layer is quantised."""
+    inner_grid: Grid | None = None
+    """The words before the activation, if that is looked up in a table."""
 
 
 @dataclass(frozen=True)
@@ -197,6 +282,8 @@ class Cnn:
         layers: Each layer comes after those that it reads, and the last one is the output.
         notes: What importing did that the reader of a report should know.
         softmax: "softmax" or "log_softmax", if the model ends in one. The layers leave it out.
+        other_outputs: The layers that give the model's further results, if it returns several.
+        input_grid: The words of the image, if the network is quantised.
     """
 
     name: str
@@ -204,11 +291,27 @@ class Cnn:
     layers: tuple[CnnLayer, ...]
     notes: tuple[str, ...] = ()
     softmax: str | None = None
+    other_outputs: tuple[str, ...] = ()
+    input_grid: Grid | None = None
+
+    @cached_property
+    def grids(self) -> dict[str, Grid]:
+        """The grid of the input and of each layer's output that has one, by name."""
+        grids = {INPUT: self.input_grid} | {layer.name: layer.grid for layer in self.layers}
+        return {name: grid for name, grid in grids.items() if grid}
 
     @cached_property
     def shapes(self) -> dict[str, Shape]:
         """The shape of the input and of each layer's output, by name."""
         return {INPUT: self.input_shape} | {layer.name: layer.shape for layer in self.layers}
+
+    def joined(self, sources: Callable[[CnnLayer], Iterable[str]]) -> dict[str, frozenset[str]]:
+        """Returns each map's group, if each layer's output is in one group with its `sources`."""
+        groups = {INPUT: frozenset([INPUT])}
+        for layer in self.layers:
+            together = frozenset([layer.name]).union(*(groups[name] for name in sources(layer)))
+            groups |= dict.fromkeys(together, together)
+        return groups
 
     def conv_shape(self, layer: CnnLayer) -> ConvShape:
         """Returns the sizes of a layer that is a convolution."""

@@ -12,18 +12,20 @@ from pydantic import TypeAdapter
 
 from neurosar.errors import NeurosarError, some_names
 from neurosar.findings import Finding, findings_in, notes_to_store, stored_notes
+from neurosar.fpga.deployment import Deployment
 from neurosar.fpga.design import Design, Dram, Plan
-from neurosar.fpga.graph import Cnn, CnnLayer, Conv, ConvShape, Pool, Shape
+from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, ConvShape, Host, Pool, Shape
 from neurosar.fpga.schedule.counts import Counts, Schedule
-from neurosar.network.shapes import has_classes, require_classes
-from neurosar.runs.answers import answer_findings, is_constant, kept_share
+from neurosar.fpga.task import Task
+from neurosar.runs.answers import is_constant, kept_share, task_findings
 from neurosar.runs.provenance import Provenance, digest_members
 from neurosar.support import container
 from neurosar.targets.fpga import Fpga
 
 KIND = "FPGA run"
-VERSION = 2
-"""The version of the file format. Version 1 has no typed findings."""
+VERSION = 3
+"""The version of the file format. Version 1 has no typed findings, and 2 no store, host or
+quantised network."""
 
 _TOO_COARSE = 0.1
 """The share of changed predictions, or the relative error, above which a finding warns."""
@@ -39,6 +41,8 @@ class LayerShape:
     activation: str | None
     conv: ConvShape | None
     """Only a convolution or a linear layer has this."""
+    operators: tuple[str, ...] = ()
+    """What the host computes, if the layer is the host's."""
 
     @classmethod
     def of(cls, cnn: Cnn, layer: CnnLayer) -> "LayerShape":
@@ -51,20 +55,21 @@ class LayerShape:
         elif isinstance(operation, Pool):
             kind = "max pool" if operation.divisors is None else "mean pool"
         activation = layer.activation.function if layer.activation else None
-        return cls(kind, layer.inputs, layer.shape, activation, conv)
+        operators = operation.operators if isinstance(operation, Host) else ()
+        return cls(kind, layer.inputs, layer.shape, activation, conv, operators)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class FpgaRun:
     """What `neurosar.fpga.emulate` found for a CNN on an FPGA.
 
-    It holds counts and outputs, but no weights and no energies: `neurosar.report` prices it.
+    It holds counts and outputs, but no energies: `neurosar.report` prices it.
 
     Attributes:
         network: The name of the CNN.
         input_shape: One image's channels, rows and columns.
         layers: Each layer's kind and shape, by its name.
-        hardware: The FPGA, with all figures of its hardware file.
+        hardware: The FPGA, with all figures of its hardware file, or of a design that has its own.
         schedule: The design, the batch, and each layer's plan and counts.
         method: The method that was asked for. `plans` has the one that each layer got.
         objective: What the search minimised: "latency" or "energy".
@@ -75,7 +80,10 @@ class FpgaRun:
             is None, like `float_output` and `overflows`.
         float_output: The outputs of the same network in floating point.
         overflows: For each layer, how many values saturated or wrapped in all samples together.
-        labels: The true class of each sample, or None if there is no accuracy to give.
+        deployment: The quantised network and a few maps, for `neurosar.export` and `neurosar.rtl`.
+            Without data it is None.
+        task: How the outputs become `predictions`.
+        labels: The true answer for each sample, or None if there are no metrics to give.
         classes: The names of the classes, if they are known.
         data: Where the samples came from.
         synthetic: Whether the samples are synthetic.
@@ -107,6 +115,8 @@ class FpgaRun:
     output: np.ndarray | None = None
     float_output: np.ndarray | None = None
     overflows: dict[str, int] | None = None
+    deployment: Deployment | None = None
+    task: Task = field(default_factory=Task)
     labels: np.ndarray | None = None
     classes: tuple[str, ...] | None = None
     data: str = "no data"
@@ -207,27 +217,27 @@ class FpgaRun:
 
     @property
     def predictions(self) -> np.ndarray:
-        """The class of each sample in fixed point. As in torch, the first wins a tie.
+        """Each sample's class, map of classes or values in fixed point. The first class wins a tie.
 
         Raises:
-            NeurosarError: The run has no data, or its outputs are not scores of classes.
+            NeurosarError: The run has no data, or nothing says what its outputs mean.
         """
-        return _predicted(self.output)
+        return self.task.answers(_required(self.output))
 
     @property
     def float_predictions(self) -> np.ndarray:
-        """The class of each sample in floating point, to compare with `predictions`."""
-        return _predicted(self.float_output)
+        """The answers in floating point, to compare with `predictions`."""
+        return self.task.answers(_required(self.float_output))
 
     @property
     def same_predictions(self) -> float | None:
-        """The share of the samples whose class is the same in fixed and floating point.
+        """The share of the samples or places whose class is the same in fixed and floating point.
 
         It is None without classes, and where it says nothing because both only ever give one class.
         """
-        if self.float_output is None or not has_classes(self.float_output.shape[1:]):
+        if (exact := self.float_output) is None or not self.task.has_classes(exact):
             return None
-        return kept_share(self.float_predictions, self.predictions, self.float_output)
+        return kept_share(self.float_predictions.ravel(), self.predictions.ravel(), exact)
 
     @property
     def output_error(self) -> float | None:
@@ -240,17 +250,34 @@ class FpgaRun:
         error, size = (np.square(each, dtype=float).sum() for each in (self.output - exact, exact))
         return float(np.sqrt(error / size))
 
+    def _overflow_findings(self) -> Iterator[Finding]:
+        """Ranges are chosen to saturate a few values, though under half of one word's share."""
+        if self.output is None or not (overflows := self.overflows):
+            return
+        shapes = {INPUT: self.input_shape} | {name: e.shape for name, e in self.layers.items()}
+        meant = len(self.output) / 2 ** (self.design.words.activation + 1)
+        beyond = [name for name in overflows if overflows[name] > meant * np.prod(shapes[name])]
+        if worst := sorted(beyond, key=lambda name: -overflows[name]):
+            yield Finding(
+                "overflow",
+                f"{sum(overflows.values()):,} values saturated or wrapped, as they would on the "
+                f"FPGA, in {some_names(worst)}. The accuracy includes their effect.",
+            )
+
     @property
     def findings(self) -> tuple[Finding, ...]:
         """The notes that qualify the run's figures, the serious ones first."""
-        found = [*_overflow_findings(self.overflows or {})]
+        found = [*self._overflow_findings()]
         found += _precision_findings(self.same_predictions, self.output_error)
         if self.float_output is not None and is_constant(self.float_output):
             text = "The model gives the same output for every image. Check its weights and input."
             found.append(Finding("constant-output", text))
-        elif self.output is not None and has_classes(self.output.shape[1:]):
+        elif self.output is not None and self.task.has_answers(self.output):
             before = None if self.float_output is None else self.float_predictions
-            found += answer_findings(self.output.reshape(self.samples, -1), self.labels, before)
+            readout, values = self.task.readout(self.output), self.task.values(self.output)
+            codes = {finding.code for finding in found}
+            of_task = task_findings(readout, values, self.labels, before)
+            found += [finding for finding in of_task if finding.code not in codes]
         return findings_in([*self.notes, *found])
 
     def save(self, path: str | Path) -> None:
@@ -262,30 +289,24 @@ class FpgaRun:
         Raises:
             NeurosarError: The file cannot be written, or is one of the run's own inputs.
         """
-        content = _converted(vars(self), partial(TypeAdapter.dump_python, warnings=False))
-        container.write(
-            Path(path), KIND, VERSION, content | {"notes": notes_to_store(self.notes)}, self
-        )
+        members = vars(self) | {"deployment": None}
+        content = _converted(members, partial(TypeAdapter.dump_python, warnings=False))
+        content["notes"] = notes_to_store(self.notes)
+        content["deployment"] = self.deployment and self.deployment.as_content()
+        container.write(Path(path), KIND, VERSION, content, self)
 
 
 def fpga_run_from(content: dict[str, Any]) -> FpgaRun:
     """Rebuilds a run from the content of its file."""
-    members = _converted(content | {"notes": ()}, TypeAdapter.validate_python)
+    members = _converted(content | {"notes": (), "deployment": None}, TypeAdapter.validate_python)
+    if stored := content.get("deployment"):
+        members["deployment"] = Deployment.from_content(stored)
     return replace(FpgaRun(**members), notes=stored_notes(content["notes"], content["data"]))
 
 
 def load_fpga_run(path: Path) -> FpgaRun:
     with container.stored(path, {KIND: VERSION}) as (_, content):
         return fpga_run_from(content)
-
-
-def _overflow_findings(overflows: dict[str, int]) -> Iterator[Finding]:
-    if worst := sorted(filter(overflows.get, overflows), key=lambda name: -overflows[name]):
-        yield Finding(
-            "overflow",
-            f"{sum(overflows.values()):,} values saturated or wrapped, as they would on the FPGA, "
-            f"in {some_names(worst)}. The accuracy includes their effect.",
-        )
 
 
 def _precision_findings(same: float | None, error: float | None) -> Iterator[Finding]:
@@ -313,8 +334,7 @@ def _converted(members: dict[str, Any], convert: Callable[[Any, Any], Any]) -> d
     }
 
 
-def _predicted(output: np.ndarray | None) -> np.ndarray:
+def _required(output: np.ndarray | None) -> np.ndarray:
     if output is None:
         raise NeurosarError("The run was made without data, so it has no answers. Pass data.")
-    require_classes(output.shape[1:])
-    return output.reshape(len(output), -1).argmax(1)
+    return output

@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_128
 
 from neurosar.data.dataset import Dataset, as_array, pixels_of, slices
 from neurosar.data.files import DataFile, is_ours, open_dataset
-from neurosar.data.labels import matched_labels
 from neurosar.data.matching import notes_on
 from neurosar.errors import NeurosarError
 from neurosar.fpga.graph import Shape, has_channels_last, image_shape
 from neurosar.fpga.subject import Normalisation, Subject
+from neurosar.fpga.task import labelled_task
 
 CALIBRATION_IMAGES = 64
 _READ_TOGETHER = 16
@@ -39,18 +40,28 @@ def open_images(given: object, part: str | None = None, usual_part: str = "test"
     return dataset
 
 
-def shape_of(dataset: Dataset, expected: Shape | None = None) -> Shape:
-    """Give the channels, rows and columns of one image. Data may leave out a lone channel."""
+def shape_of(dataset: Dataset, asked: Shape | None = None) -> Shape:
+    """Give the channels, rows and columns to import a model for. Data may lack a lone channel."""
     sizes = tuple(dataset.arrays[0].shape)
     shape = image_shape((1, *sizes[1:])[-3:])
     is_channels_last = len(sizes) == 4 and has_channels_last(shape)
-    if shape == expected or not (expected or is_channels_last):
-        return shape
-    wanted = ", ".join(map(str, expected or ("channels", "rows", "columns")))
-    advice = "Move the channels first." if is_channels_last else "Images are never resized here."
+    return asked or ((shape[2], shape[0], shape[1]) if is_channels_last else shape)
+
+
+def _has_channels_last(dataset: Dataset, subject: Subject) -> bool:
+    """Refuse images of another shape. Only a model with its channels last takes them so."""
+    sizes, (channels, *places) = list(dataset.arrays[0].shape), subject.cnn.input_shape
+    is_last = [1, *sizes[1:]][-3:] == [*places, channels]
+    if is_last and subject.takes_channels_last:
+        return True
+    if [1, *sizes[1:]][-3:] == [channels, *places]:
+        return False
+    is_last = len(sizes) == 4 and (is_last or has_channels_last(image_shape(sizes[1:])))
+    is_misplaced = is_last and not subject.takes_channels_last
+    advice = "Move the channels first." if is_misplaced else "Images are never resized here."
     raise NeurosarError(
-        f"The model takes [samples, {wanted}], but the images ({dataset.name}) have shape "
-        f"{list(sizes)}. {advice}"
+        f"The model takes [samples, {channels}, {places[0]}, {places[1]}], but the images "
+        f"({dataset.name}) have shape {sizes}. {advice}"
     )
 
 
@@ -77,6 +88,22 @@ def normalisation_of(mean: object, std: object, channels: int) -> Normalisation 
     return tuple(given[0].tolist()), tuple(given[1].tolist())
 
 
+class Survey(NamedTuple):
+    ranging: np.ndarray
+    """The images that set the ranges."""
+    trial: np.ndarray
+    """The images on which choices are tried. They are others, if there are enough."""
+    used: np.ndarray
+    """The numbers of all these images."""
+    digest: str
+    """The hash of all images."""
+
+
+def _spread(numbers: np.ndarray) -> np.ndarray:
+    places = np.linspace(0, len(numbers) - 1, min(len(numbers), CALIBRATION_IMAGES))
+    return numbers[places.round().astype(int)]
+
+
 @dataclass(frozen=True)
 class Samples:
     """The first `count` images of a Dataset, with the way that the host normalises them."""
@@ -88,13 +115,15 @@ class Samples:
     must_be_unit: bool
     """It is set if the normalisation is the weights' own, which floats may have had already."""
     is_uint8: bool
+    has_channels_last: bool
     notes: tuple[str, ...]
 
     @classmethod
     def of(
         cls, dataset: Dataset, subject: Subject, asked: Normalisation | None, limit: int | None
     ) -> "Samples":
-        shape, images = shape_of(dataset, subject.cnn.input_shape), dataset.arrays[0]
+        shape, images = subject.cnn.input_shape, dataset.arrays[0]
+        is_last = _has_channels_last(dataset, subject)
         count = min(images.shape[0], limit or images.shape[0])
         normalisation = asked or subject.normalisation
         is_uint8 = next(slices(images, 1)).dtype == np.uint8
@@ -104,9 +133,8 @@ class Samples:
                 "Divide them by 255."
             )
         notes = notes_on(dataset, subject.preprocessing)
-        return cls(
-            dataset, shape, count, normalisation, normalisation is not asked, is_uint8, notes
-        )
+        must_be_unit = normalisation is not asked
+        return cls(dataset, shape, count, normalisation, must_be_unit, is_uint8, is_last, notes)
 
     @property
     def name(self) -> str:
@@ -126,6 +154,7 @@ class Samples:
     def batches(self, size: int) -> Iterator[np.ndarray]:
         done = 0
         for part in pixels_of(self._first(size)):
+            part = np.moveaxis(part, -1, 1) if self.has_channels_last else part
             images = part.reshape(len(part), *self.shape)
             self._check(images, done)
             if self.normalisation:
@@ -162,36 +191,36 @@ class Samples:
                 "uint8, which is read as pixel / 255, or pass them normalised already."
             )
 
-    def survey(self) -> tuple[np.ndarray, str]:
-        """Check every image. Give some that are evenly spread, and the hash of all."""
-        chosen = np.linspace(0, self.count - 1, min(self.count, CALIBRATION_IMAGES)).round()
-        digest, kept, size = xxh3_128(), [], _READ_TOGETHER
+    def survey(self) -> Survey:
+        """Check every image, and keep some that are evenly spread."""
+        ranging = _spread(np.arange(self.count))
+        others = _spread(np.delete(np.arange(self.count), ranging))
+        used, digest, kept, size = np.union1d(ranging, others), xxh3_128(), [], _READ_TOGETHER
         for index, images in enumerate(self.batches(size)):
             digest.update(images.data)
-            kept.append(images[np.isin(index * size + np.arange(len(images)), chosen)])
-        return np.concatenate(kept), digest.hexdigest()
+            kept.append(images[np.isin(index * size + np.arange(len(images)), used)])
+        images, is_ranging = np.concatenate(kept), np.isin(used, ranging)
+        trial = images[~is_ranging] if len(others) == CALIBRATION_IMAGES else images
+        return Survey(images[is_ranging], trial, used, digest.hexdigest())
 
     def labelled(
-        self, subject: Subject, labels: object
-    ) -> tuple[np.ndarray | None, tuple[str, ...] | None]:
-        """Give the labels as numbers of the CNN's outputs, and the names of those."""
+        self, subject: Subject, labels: object, readout: object = None
+    ) -> tuple[dict[str, Any], list[str]]:
+        """Give a run's task, its labels in the form of the answers and its classes, and notes."""
         dataset = self.dataset
-        labels = dataset.labels if labels is None else labels
-        if labels is None or subject.is_random:
-            return None, subject.classes
+        labels = None if subject.is_random else dataset.labels if labels is None else labels
         is_unscaled = self.is_uint8 and not self.normalisation and dataset.preprocessing is None
-        if subject.is_usually_normalised and is_unscaled:
+        if labels is not None and subject.is_usually_normalised and is_unscaled:
             raise NeurosarError(
                 f"The images ({dataset.name}) are uint8, and models of torchvision and timm are "
                 "usually trained on normalised ones, so the accuracy could be wrong. Give mean and "
                 "std as in training: --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 for "
                 "ImageNet's, or --mean 0 --std 1 for pixel / 255 alone."
             )
-        output, samples = subject.cnn.layers[-1].shape, dataset.arrays[0].shape[0]
-        numbers, classes = matched_labels(
-            output, subject.classes, labels, dataset.class_names, samples
-        )
-        return numbers[: self.count], classes
+        samples, names = dataset.arrays[0].shape[0], (subject.classes, dataset.class_names)
+        task, found, classes, notes = labelled_task(subject.cnn, samples, labels, readout, *names)
+        found = None if found is None else found[: self.count]
+        return {"task": task, "labels": found, "classes": classes}, notes
 
 
 class InOrder:

@@ -22,6 +22,7 @@ from pydantic import (
 from neurosar.errors import NeurosarError
 from neurosar.models.catalogue import literal, spelt
 from neurosar.network.readout_choice import check_readout
+from neurosar.support.installation import BUILT_IN_DESIGNS
 
 MAX_VALUES = 10_000
 
@@ -120,6 +121,7 @@ SETTINGS: dict[str, Any] = {
     "preset": Name,
     "model": Model,
     "fusion": Name,
+    "dilation": Annotated[int, Field(ge=1, le=64)],
     "arguments": dict[str, Annotated[_Scalar | list[_Scalar], AfterValidator(_argument)]],
     "weights": File,
     "model_output": Annotated[NonNegativeInt | Text, Field(union_mode="left_to_right")],
@@ -198,6 +200,8 @@ def _checked(name: str, value: object) -> object:
     unset = ("default", "null", "~", *["none"] * (SETTINGS[name] is File))
     if value is None or (isinstance(value, str) and spelt(value) in unset):
         return None
+    if name == "design":
+        value = BUILT_IN_DESIGNS.get(str(value).lower(), value)
     try:
         return _ADAPTERS[name].validate_python(value)
     except ValidationError as error:

@@ -14,6 +14,7 @@ from neurosar.fpga.convs.timing import Infer, running, timed
 from neurosar.fpga.importing.sources import import_model
 from neurosar.fpga.methods import TENSORRT, Method
 from neurosar.fpga.subject import ShapeRefused, Subject
+from neurosar.support.files import is_onnx
 from neurosar.sweeps.fpga_work import REFUSED, model_from
 from neurosar.sweeps.steps import Outcome
 from neurosar.sweeps.torch_threads import torch_threads
@@ -60,19 +61,21 @@ def time(
     shape: Any = shape_of(input_shape)
     with torch_threads(threads), seeded(0):
         source, options = model_from(shape, **model)
+        if is_onnx(source):
+            return Outcome(figures, ("Not timed: only a torch model's convolutions are replaced.",))
         try:
             data_shape = samples.shape_of(dataset, shape) if dataset else None
             subject = import_model(source, shape, data_shape=data_shape, **options)
         except ShapeRefused as reason:
             return Outcome(figures | dict.fromkeys(_FIGURES, REFUSED), (str(reason),))
         images = dataset and samples.Samples.of(dataset, subject, None, limit)
-        labels = images.labelled(subject, None)[0] if images else None
+        labels = images.labelled(subject, None)[0]["labels"] if images else None
         cnn = _for_inference(subject, is_trained="checkpoint" in model)
         example = torch.rand(1, *subject.cnn.input_shape).to(place)
         try:
             with running(cnn, method, example, fft_size=fft_size, p=p) as infer:
                 timing = timed(infer, example, repeats)
-                if images and labels is not None:
+                if images and labels is not None and labels.shape == (images.count,):
                     figures["torch_accuracy"] = np.mean(_answers(infer, images, place) == labels)
         except (NeurosarError, torch.cuda.OutOfMemoryError) as reason:
             return Outcome(figures, (f"Not timed: {reason}",))

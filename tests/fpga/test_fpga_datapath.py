@@ -1,4 +1,5 @@
 from dataclasses import replace
+from fractions import Fraction
 
 import h5py
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from neurosar.errors import NeurosarError, UnsupportedError
 from neurosar.fpga import METHODS, graph
 from neurosar.fpga.activations import FUNCTIONS
-from neurosar.fpga.datapath import Datapath, calibrate, calibration, network
+from neurosar.fpga.datapath import Datapath, Weights, calibrate, calibration, network
 from neurosar.fpga.datapath.integers import exact_product
 from neurosar.fpga.design import Array, Design, FftEngine, Plan, Words
 from neurosar.fpga.evaluate import evaluate
@@ -71,44 +72,62 @@ def error(found, expected):
     return np.abs(found - expected).max() / np.abs(expected).max()
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_direct_layers_are_exact_up_to_one_rounding(seed):
-    rng = np.random.default_rng(seed)
-    conv, x = random_conv(rng)
+    conv, x = random_conv(np.random.default_rng(seed))
     assert error(evaluate(single(conv, x), x.astype(float)), conv2d(x, conv)) < 1e-12
-    # Whole numbers that the words hold, so that only the output is rounded.
-    conv.weight[...], conv.bias[...] = np.rint(conv.weight * 20), np.rint(conv.bias * 50)
-    x = np.rint(x * 20)
-    words = Words.of(8) if seed % 2 else WIDEST
-    path = datapath(single(conv, x), x, words=words, headroom=0)
-    step = 2.0 ** path.scales["only"]
-    found, overflows = path.run(x)
-    np.testing.assert_array_equal(found, np.floor(conv2d(x, conv) / step + 0.5) * step)
-    assert not overflows
+    path = datapath(single(conv, x), x, words=(Words.of(8), Words(), WIDEST)[seed % 3])
+    [layer], given = path.quantised.layers, path.quantised.input_grid
+    whole, steps = Weights.of(path.quantised, layer), path.steps_of(x)
+    integers = replace(conv, weight=whole.weight.astype(float), bias=whole.bias.astype(float))
+    expected = np.empty(conv2d(x, conv).shape)
+    for place, total in np.ndenumerate(conv2d(steps, integers)):
+        multiplier, shift = int(whole.multiplier[place[1]]), int(whole.shift[place[1]])
+        expected[place] = round(Fraction(int(total) * multiplier, 1 << shift))
+    found = path.compute(layer, [steps])
+    np.testing.assert_array_equal(found, expected.clip(*layer.grid.ends))
+    ratios = whole.scales.astype(float) * given.scale / layer.grid.scale
+    np.testing.assert_allclose(whole.multiplier / 2.0**whole.shift, ratios, rtol=1e-6)
+    if seed % 3 == 0:  # As a runtime computes it in floats.
+        ratios = np.float32(given.scale) * whole.scales / np.float32(layer.grid.scale)
+        floats = np.rint(conv2d(steps, integers).astype(np.float32) * ratios[:, None, None])
+        np.testing.assert_array_equal(found, floats.clip(*layer.grid.ends))
+    assert error(path.run(x).outputs, conv2d(x, conv)) < 8 / 2**layer.grid.bits * 2
 
 
-@pytest.mark.parametrize("spectra", ["stored", "on-chip"])
 @pytest.mark.parametrize("method", ["winograd-2", "winograd-4"])
-def test_winograd_layers_follow_conv2d_at_each_width(method, spectra):
+def test_winograd_layers_follow_conv2d_at_each_width(method):
     few_guard_bits = Words(spectrum=18, accumulator=40)
     for seed in range(12):
         conv, x = random_conv(np.random.default_rng(seed), winograd=True)
         for words in Words.of(12), Words(), few_guard_bits, WIDEST:
-            found, overflows = datapath(single(conv, x), x, method, words, spectra).run(x)
+            found, overflows = datapath(single(conv, x), x, method, words).run(x)
             steps = error(found, conv2d(x, conv)) * 2 ** (words.activation - 1)
             assert steps < (12 if method == "winograd-2" else 256)
             assert not overflows
 
 
-@pytest.mark.parametrize("spectra", ["stored", "on-chip"])
 @pytest.mark.parametrize("method", ["winograd-2", "winograd-4"])
-def test_winograd_is_exact_for_kernels_whose_transforms_are_whole(method, spectra):
+def test_winograd_equals_the_direct_method_at_8_bits(method):
     for seed in range(6):
         conv, x = random_conv(np.random.default_rng(seed), winograd=True)
-        conv.weight[...], conv.bias[...] = np.rint(conv.weight * 4) * 576, np.rint(conv.bias * 50)
-        x = np.rint(x * 4)
-        found = datapath(single(conv, x), x, method, WIDEST, spectra, headroom=0).run(x).outputs
-        np.testing.assert_array_equal(found, conv2d(x, conv))
+        path = datapath(single(conv, x), x, method, Words.of(8))
+        unit, steps = path.units["only"], path.steps_of(x)
+        assert unit.is_exact
+        found, _ = replace(unit, is_exact=False).run(steps)
+        np.testing.assert_array_equal(found, unit.direct.run(steps)[0])
+
+
+@pytest.mark.parametrize("spectra", ["stored", "on-chip"])
+@pytest.mark.parametrize("method", ["fft", "overlap-add", "split-composite"])
+def test_an_fft_is_within_a_last_bit_of_the_direct_method_at_8_bits(method, spectra):
+    rng = np.random.default_rng(0)
+    conv = Conv(rng.normal(size=(8, 8, 3, 3)), rng.normal(size=8), padding=((1, 1), (1, 1)))
+    x = rng.normal(size=(2, 8, 12, 12)).clip(-0.5)
+    paths = [datapath(single(conv, x), x, m, Words.of(8), spectra) for m in (method, "direct")]
+    found, expected = (path.units["only"].run(path.steps_of(x))[0] for path in paths)
+    assert np.abs(found - expected).max() <= 1
+    assert np.mean(found != expected) < 0.15
 
 
 def test_a_channel_of_small_weights_keeps_its_precision_on_the_array():
@@ -121,12 +140,36 @@ def test_a_channel_of_small_weights_keeps_its_precision_on_the_array():
         assert error(found[:, 0], conv2d(x, conv)[:, 0]) < 0.05
 
 
-def test_a_table_counts_what_it_cannot_hold():
-    same, usual = graph.Affine(np.ones(1), np.zeros(1)), np.float32([[[[-7, 0.9]]]])
-    cnn = single(same, usual, (1, 1, 2), Activation("hard-swish"))
-    found, overflows = datapath(cnn, usual, headroom=0).run(np.float32([[[[5, -4]]]]))
-    np.testing.assert_allclose(found.ravel(), [1, 0], atol=1e-4)
-    assert overflows == {"only": {"activation": 1}}
+def test_a_table_spends_its_index_where_the_function_moves():
+    same, usual = graph.Affine(np.ones(1), np.zeros(1)), np.float32([[[[-70, -3.1, -1, 0.9]]]])
+    cnn = single(same, usual, (1, 1, 4), Activation("hard-swish"))
+    path = datapath(cnn, usual, headroom=0)
+    assert path.quantised.layers[0].inner_grid.scale < 5 / 2**16
+    found, overflows = path.run(np.float32([[[[5, -40, -4, -1]]]]))
+    np.testing.assert_allclose(found.ravel(), [0.585, 0, 0, -1 / 3], atol=1e-3)
+    # Below -3 the function is flat, so an index that saturates there loses nothing.
+    assert overflows[INPUT] == {"output": 1}
+    assert not path.run(np.float32([[[[0.5, -40, -4, -1]]]])).overflows
+
+
+@pytest.mark.parametrize("bits", [8, 16, 20])
+@pytest.mark.parametrize("kind", ["norm", "resize"])
+def test_layer_norm_and_resizing_are_within_a_last_bit_of_torch(kind, bits):
+    rng = np.random.default_rng(bits)
+    x = (1 + rng.normal(size=(2, 96, 5, 7)) * np.logspace(-3, 0, 7)).astype(np.float32)
+    x[:, :, 0] = 1
+    scale, shift = rng.normal(size=(2, 96))
+    norm, resize = graph.LayerNorm(scale, shift, 1e-5), graph.Resize((0, 0), (4 / 11, 6 / 9))
+    cnn = single(norm, x, (96, 5, 7)) if kind == "norm" else single(resize, x, (96, 12, 10))
+    made = datapath(cnn, x, words=Words.of(bits), headroom=1)
+    given, grid = made.quantised.grids[INPUT], made.quantised.grids["only"]
+    read = torch.tensor(made.steps_of(x) * given.scale)
+    if kind == "norm":
+        gains = map(torch.tensor, (scale, shift))
+        expected = torch.layer_norm(read.movedim(1, 3), [96], *gains, 1e-5).movedim(3, 1)
+    else:
+        expected = torch.nn.functional.interpolate(read, (12, 10), None, "bilinear", True)
+    assert np.abs(made.run(x).outputs - expected.numpy()).max() <= grid.scale
 
 
 def test_products_beyond_float64_are_exact():
@@ -195,14 +238,80 @@ def test_a_network_gains_precision_with_each_bit(everything, method, spectra):
         assert not overflows
 
 
-def test_joined_maps_share_a_scale(everything):
+def test_joined_maps_share_a_grid(everything):
     cnn, x, _ = everything
-    scales = datapath(cnn, x).scales
-    alone = datapath(Cnn("stem", cnn.input_shape, cnn.layers[:1]), x).scales
-    assert scales[INPUT] == scales["stem"] == scales["joined"] == alone["stem"] > alone[INPUT]
+    grids = datapath(cnn, x).quantised.grids
+    alone = datapath(Cnn("stem", cnn.input_shape, cnn.layers[:1]), x).quantised.grids
+    assert grids[INPUT] == grids["stem"] == grids["joined"] == grids["pool"]
+    assert grids[INPUT].scale > alone["stem"].scale > alone[INPUT].scale
 
 
-def test_an_output_far_below_its_sums_coarsens_the_maps_joined_to_it():
+def uneven(activation):
+    """A map whose channels differ 300-fold in size, which the next layer's weights undo."""
+    rng, sizes = np.random.default_rng(0), np.geomspace(1, 1 / 300, 8)
+    first = Conv(rng.normal(size=(8, 3, 3, 3)) * sizes[:, None, None, None] / 5, np.zeros(8))
+    second = Conv(rng.normal(size=(8, 1, 3, 3)) / sizes[:, None, None, None], np.zeros(8), groups=8)
+    layers = (
+        CnnLayer("first", first, (INPUT,), (8, 8, 8), activation),
+        CnnLayer("second", second, ("first",), (8, 6, 6)),
+    )
+    return Cnn("uneven", (3, 10, 10), layers), rng.normal(size=(16, 3, 10, 10)).astype(np.float32)
+
+
+@pytest.mark.parametrize("activation", [None, RELU, Activation("hard-swish")])
+def test_equalising_keeps_the_function_and_the_small_channels(activation):
+    cnn, x = uneven(activation)
+    seen, expected = calibrate(cnn, x), evaluate(cnn, x)
+    assert error(evaluate(seen.equalised, 50 * x), evaluate(cnn, 50 * x)) < 1e-5
+    path = datapath(cnn, seen, words=Words.of(8))
+    found = path.run(x).outputs
+    assert (found - expected)[:, -1].std() < 0.1 * expected[:, -1].std()
+    assert np.mean(found != evaluate(path.quantised, x)) < 0.02
+
+
+def test_equalising_passes_sums_pools_and_gates(everything):
+    cnn, x, _ = everything
+    slanted = Conv(np.geomspace(1e-4, np.arange(1, 7), 6).T.reshape(6, 6, 1, 1), np.zeros(6))
+    layers = [replace(e, operation=slanted) if e.name == "gate" else e for e in cnn.layers[:9]]
+    cnn = replace(cnn, layers=(*layers, CnnLayer("head", slanted, ("sum",), (6, 6, 5))))
+    equalised = calibrate(cnn, x).equalised
+    assert equalised.layers[3].activation.gains
+    assert error(evaluate(equalised, 3 * x), evaluate(cnn, 3 * x)) < 1e-5
+
+
+def test_a_rare_outlier_does_not_set_a_narrow_range():
+    x = np.random.default_rng(0).random((4, 1, 100, 100))
+    x[0, 0, 0, 0] = 8
+    cnn = single(Conv(np.ones((1, 1, 1, 1)), np.zeros(1)), x)
+    narrow, wide = (datapath(cnn, x, words=Words.of(n)).quantised.input_grid for n in (4, 16))
+    assert narrow.scale * narrow.ends[1] < 2
+    assert wide.scale * wide.ends[1] > 15
+
+
+def test_rounding_errors_cancel_and_leave_no_mean():
+    rng = np.random.default_rng(0)
+    x = (rng.random((64, 1, 4, 4)) + rng.random((64, 48, 4, 4)) / 8 + 1).astype(np.float32)
+    conv = Conv(rng.normal(size=(16, 48, 1, 1)), np.zeros(16))
+    [layer] = datapath(single(conv, x), x, words=Words(weight=4)).quantised.layers
+    steps = layer.operation.weight_scale[:, None, None, None]
+    nearest = replace(conv, weight=np.rint(conv.weight / steps).clip(-7, 7) * steps)
+    ours, plain = (conv2d(x, each) - conv2d(x, conv) for each in (layer.operation, nearest))
+    assert ours.std(axis=(0, 2, 3)).mean() < plain.std(axis=(0, 2, 3)).mean() / 2
+    assert np.abs(ours.mean(axis=(0, 2, 3))).max() < 1e-3
+
+
+def test_a_quantised_network_gives_the_same_words_without_calibration(everything):
+    cnn, x, _ = everything
+    path = datapath(cnn, x, words=Words.of(8))
+    again = datapath(path.quantised, None, words=Words.of(8))
+    np.testing.assert_array_equal(again.run(x).outputs, path.run(x).outputs)
+    with pytest.raises(UnsupportedError, match="quantised to 8 bits already"):
+        datapath(path.quantised, None, words=Words.of(6))
+    with pytest.raises(NeurosarError, match="needs calibration images"):
+        datapath(path.quantised, None, "fft")
+
+
+def test_an_output_far_below_its_sums_is_shifted_left():
     x = np.float32([[[[1, 2, -1e-4]]]])
     small, cut = (Conv(np.full((1, 1, 1, 1), gain), np.zeros(1)) for gain in (1e-3, -100.0))
     layers = (
@@ -212,12 +321,13 @@ def test_an_output_far_below_its_sums_coarsens_the_maps_joined_to_it():
     )
     cnn = Cnn("joined", (1, 1, 3), layers)
     path = datapath(cnn, x, "overlap-add")
-    assert path.scales["small"] > datapath(cnn, x).scales["small"]
-    np.testing.assert_allclose(path.run(x).outputs[0, 0, 0], [1e-3, 2e-3, 0], atol=2e-4)
+    assert path.units["cut"].output_shift < 0
+    np.testing.assert_allclose(path.run(x).outputs[0, 0, 0], [1e-3, 2e-3, 0], atol=2e-6)
+    np.testing.assert_allclose(path.run(x).outputs[0, 1, 0], [0, 0, 1e-2], atol=5e-3)
 
 
-@pytest.mark.parametrize("function", FUNCTIONS)
-def test_each_activation_is_right_to_its_last_bit(function):
+@pytest.mark.parametrize("function", sorted(FUNCTIONS.keys() - {"round"}))
+def test_each_activation_is_right_to_its_roundings(function):
     parameters = {
         "clamp": (0, 6),
         "leaky-relu": (0.1,),
@@ -229,7 +339,9 @@ def test_each_activation_is_right_to_its_last_bit(function):
     path = datapath(single(same, x, x.shape[1:], Activation(function, parameters)), x)
     found, overflows = path.run(x)
     expected = FUNCTIONS[function](x.astype(float), *parameters)
-    assert np.abs(found - expected).max() <= 2.0 ** path.scales["only"] / 2
+    [layer] = path.quantised.layers
+    steps = [path.quantised.input_grid, layer.inner_grid or layer.grid, layer.grid]
+    assert np.abs(found - expected).max() <= sum(grid.scale for grid in steps) * 0.75
     assert not overflows
 
 
@@ -240,10 +352,10 @@ def test_saturations_are_counted_where_they_happen(method):
     conv, usual = Conv(weight, np.zeros(1), padding=((1, 1), (1, 1))), np.zeros((1, 1, 1, 8))
     usual[..., 0, 0] = 0.6
     path = datapath(single(conv, usual, activation=RELU), usual, method, headroom=0)
-    # Both maps hold up to 1. What ReLU removes is no overflow.
+    # The input holds 0 to 0.6, and the output 0 to 0.9. What ReLU removes is no overflow.
     found, overflows = path.run(np.array([[[[0.5, 0.9, 3, -0.9, 0, 0, 0, 0]]]]))
-    np.testing.assert_allclose(found.ravel()[:4], [0.75, 1, 1, 0], atol=1e-3)
-    assert overflows == {INPUT: {"output": 1}, "only": {"output": 2}}
+    np.testing.assert_allclose(found.ravel()[:4], [0.75, 0.9, 0.9, 0], atol=1e-3)
+    assert overflows == {INPUT: {"output": 3}}
 
 
 def test_a_narrow_accumulator_wraps_and_is_counted():
@@ -251,8 +363,8 @@ def test_a_narrow_accumulator_wraps_and_is_counted():
     words = Words(activation=8, weight=8, spectrum=12, accumulator=12)
     path = datapath(single(conv, usual), usual, words=words, headroom=0)
     assert not path.run(usual).overflows
-    found, overflows = path.run(np.full((1, 8, 1, 1), 3 / 16))
-    assert (found.item(), overflows) == (-0.5, {"only": {"accumulator": 1}})
+    found, overflows = path.run(np.full((1, 8, 1, 1), 0.3))
+    assert (found.item(), overflows["only"]["accumulator"]) == (0, 1)
 
 
 @pytest.mark.parametrize("method", ["direct", "winograd-4", "split-composite"])

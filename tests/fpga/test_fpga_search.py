@@ -1,5 +1,6 @@
 """The search against exhaustive ones, and its estimate against the schedule."""
 
+from collections import Counter
 from contextlib import suppress
 from functools import cache
 from itertools import product
@@ -72,14 +73,15 @@ def test_no_layer_beats_its_multipliers_or_the_dram(objective, batch):
     for choice, layer in product(compared(objective, batch).values(), cnn.layers):
         counts, plan = choice.counts[layer.name], choice.plans.get(layer.name)
         assert counts.cycles >= counts.bits("dram") / (34.1e9 / 150e6)
-        assert counts.words("dram", "write") >= batch * np.prod(layer.shape)
-        inputs = batch * np.prod(cnn.shapes[layer.inputs[0]])
-        assert counts.words("dram", "read", "activations") >= inputs
         if plan:
+            read = Counter()
+            for each in (x for stage in counts.stages for x in stage.accesses):
+                read[each.data] += each.words * (each[:2] in (("dram", "read"), ("store", "read")))
+            assert read["activations"] >= batch * np.prod(cnn.shapes[layer.inputs[0]])
             unit, each = (choice.design.fft, 3) if plan.uses_fft else (choice.design.array, 1)
             [products] = (x.multiplies for x in counts.stages if x.name == "multiply")
             assert counts.cycles >= products / (each * unit.in_lanes * unit.out_lanes)
-            assert counts.words("dram", "read", "weights") > layer.operation.weight.size
+            assert read["weights"] > layer.operation.weight.size
             convolutions += 1
     assert convolutions == 5 * (1 + len(METHODS))
 
@@ -107,14 +109,13 @@ def test_auto_builds_an_engine_only_where_it_pays():
     assert choice(11).plans["conv"].uses_fft
 
 
-def test_auto_takes_what_rounds_least_in_narrow_words():
-    def method(words, kernel=3, name="auto"):
-        cnn = Builder((16, 48, 48)).conv("conv", 16, kernel).cnn()
-        return choose(cnn, ZYNQ, method=name, words=words).plans["conv"].method
+def test_without_images_auto_takes_transforms_only_with_their_guard_bits():
+    def method(words, **options):
+        cnn = Builder((16, 48, 48)).conv("conv", 16, 11).cnn()
+        return choose(cnn, ZYNQ, words=words, **options).plans["conv"].method
 
-    assert method(Words.of(12)) == method(Words.of(11), name="winograd-4") == "winograd-4"
-    assert method(Words.of(11)) == method(Words(spectrum=18)) == "winograd-2"
-    assert method(Words.of(11), 11) == "direct"
+    assert method(Words(spectrum=18)) == method(Words(weight=8)) == "direct"
+    assert "direct" not in (method(Words.of(8)), method(Words(spectrum=18), is_checked=True))
 
 
 @pytest.mark.slow
@@ -188,7 +189,7 @@ def test_plans_against_all_plans(kernel, stride, batch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("method", "dsps"), [("direct", 6), ("overlap-add", 25)])
+@pytest.mark.parametrize(("method", "dsps"), [("direct", 15), ("overlap-add", 28)])
 def test_designs_against_all_designs(method, dsps):
     cnn, fpga = Builder((5, 10, 10)).conv("conv", 6, 3).cnn(), device(dsps, 60)
     costs = []
@@ -250,7 +251,8 @@ def test_resnet18_reaches_the_bounds_of_its_device():
     cnn = resnet18()
     direct = choose(cnn, ZCU, method="direct", batch=32)
     assert direct.counts["layer3.1.conv1"].cycles < 1.01 * 32 * 256 * 256 * 9 * 64 / 2048
-    assert choose(cnn, ZCU).counts["layer4.1.conv1"].cycles < 1.1 * 512 * 512 * 9 * 16 / 768
+    # Bursts of 16 beats with gaps of 8 leave two thirds of 768 bits a cycle.
+    assert choose(cnn, ZCU).counts["layer4.1.conv1"].cycles < 1.1 * 512 * 512 * 9 * 16 / 512
 
 
 def test_a_network_without_a_convolution_needs_no_engine():
@@ -260,7 +262,7 @@ def test_a_network_without_a_convolution_needs_no_engine():
 
 
 def test_a_device_too_small_for_the_usual_buffers_still_gets_a_design():
-    cnn, fpga = Builder((2, 8, 8)).conv("conv", 2, 3).cnn(), device(4, 2)
+    cnn, fpga = Builder((2, 8, 8)).conv("conv", 2, 3).cnn(), device(7, 2)
     check_fits(choose(cnn, fpga, method="overlap-add").design, fpga)
 
 
@@ -280,7 +282,7 @@ def test_a_device_too_small_for_the_usual_buffers_still_gets_a_design():
         ({"method": "fft", "design": SMALL}, "'large' cannot run: it needs an FFT size of 64"),
         ({"method": "fft", "design": Design(array=SMALL.array)}, "the design has none"),
         ({"design": SMALL, "words": Words.of(8)}, "Leave out the widths"),
-        ({"design": Design(array=Array(in_lanes=32, out_lanes=8))}, "needs 256 DSP blocks"),
+        ({"design": Design(array=Array(in_lanes=32, out_lanes=8))}, "needs 280 DSP blocks"),
     ],
 )
 def test_bad_requests(options, message):

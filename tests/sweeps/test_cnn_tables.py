@@ -42,6 +42,16 @@ def test_each_method_is_timed_and_scored_on_one_training(monkeypatch):
     assert "TensorRT is not installed" in text
 
 
+def test_an_fpga_gets_a_training_for_each_width_and_a_limit_on_changed_answers():
+    data = {"data": "ships.npz", "test": "test.npz", "repeats": None, "method": "direct"}
+    [row], _ = rows(**data, epochs=2, bits=5, train_for_target=True)
+    record = torch.load(row.points[0].files["train"], weights_only=True)["neurosar"]["training"]
+    assert record["hooks"][-1]["ForFpga"]["bits"] == 5
+    assert row.mean("accuracy") == pytest.approx(record["test"]["accuracy"])
+    (strict, loose), _ = rows(**data, epochs=1, max_changed=[0, 1])
+    assert loose.mean("cycles") < strict.mean("cycles")
+
+
 def test_a_shape_that_the_model_cannot_take_is_shown_and_is_no_failure():
     (small, right), text = rows(input_shape=["2x2x2", "2x8x8"], method="direct")
     assert small.ours["cycles"] == small.ours["measured_time"] == "shape refused"
@@ -57,15 +67,16 @@ def test_spectra_beyond_the_limit_are_not_timed(monkeypatch):
     assert "Not timed: The kernel spectra" in text
 
 
-def test_with_data_the_papers_tables_train_four_models_and_the_sizes_none():
+def test_with_data_the_papers_tables_train_each_network_once_and_the_sizes_none():
     study = Study.of(PAPER, None, (), (), False, {"data": "ships.npz", "test": "test.npz"})
     steps = study.missing_steps().values()
-    trained = [step.arguments["model"] for step in steps if step.kind == "train"]
-    assert trained == ["alexnet", "resnet18", "mobileone", "ghostnetv3"]
+    trained = [step.arguments for step in steps if step.kind == "train"]
+    models = ["alexnet", "resnet18", "mobileone", "ghostnetv3"]
+    assert [each["model"] for each in trained] == [*models, *models, "resnet18"]
+    assert [each["arguments"].get("p") for each in trained] == [None] * 4 + [2] * 4 + [4]
     assert all(step.alone for step in steps if step.kind == "time")
-    assert [sum(bool(row.published) for row in each.rows) for each in study.tables] == [12] * 3 + [
-        0
-    ]
+    published = [sum(bool(row.published) for row in each.rows) for each in study.tables]
+    assert published == [12, 12, 12, 8, 0, 0]
     shapes = {row.settings["input_shape"] for row in study.tables[-1].rows}
     assert shapes == {f"1x{2**power}x{2**power}" for power in range(2, 9)}
 
@@ -80,6 +91,9 @@ def test_the_quick_tables_need_no_data(command):
     assert ours["accuracy"] == ours["torch_accuracy"] == "not measured"
     # 566.5 M multiplies, on at most 2520 multipliers.
     assert ours["cycles"]["mean"] > 566.5e6 / 2520
+    tables = json.loads(Path("out/results.json").read_text())["tables"]
+    [dilated] = next(table["rows"] for table in tables if table["key"] == "dilated")
+    assert dilated["ours"]["cycles"] != ours["cycles"]
 
 
 @pytest.mark.baselines

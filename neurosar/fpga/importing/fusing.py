@@ -14,6 +14,7 @@ from neurosar.fpga.graph import (
     Concat,
     Conv,
     Gather,
+    LayerNorm,
     Multiply,
     Reshape,
 )
@@ -30,12 +31,19 @@ class Fuser:
         self.draft, self.layers = draft, draft.layers
         self.readers = Counter(key for layer in self.layers.values() for key in layer.inputs)
         self.merged_branches = 0
+        self.altered: set[str] = set()
+        """The layers that no longer give the values that they were traced with."""
 
     def run(self) -> None:
         """Apply the rules until none fits. The last layer stays the output."""
         # BatchNorms go into the layer before them where they can, and only else into the next.
-        backward = self._into_source, self._branches, self._padding, self._gate
-        for rules in (backward, (*backward, self._into_reader)):
+        backward = self._into_source, self._past_shuffle, self._branches, self._padding, self._gate
+        # A LayerNorm's gain goes into the next weights where it can, which keeps its outputs alike.
+        for rules in (
+            backward,
+            (*backward, self._into_reader, self._reordering),
+            (self._into_layer_norm,),
+        ):
             changed = True
             while changed:
                 changed = False
@@ -92,6 +100,43 @@ class Fuser:
             return None
         return replace(layer, operation=operation, inputs=source.inputs), source.name
 
+    def _into_layer_norm(self, layer: CnnLayer) -> tuple[CnnLayer, str] | None:
+        affine = layer.operation
+        if not isinstance(affine, Affine) or not (source := self._open(layer.inputs[0])):
+            return None
+        if not isinstance(norm := source.operation, LayerNorm):
+            return None
+        shift = norm.shift * affine.scale + affine.shift
+        operation = replace(norm, scale=norm.scale * affine.scale, shift=shift)
+        return replace(layer, operation=operation, inputs=source.inputs), source.name
+
+    def _past_shuffle(self, layer: CnnLayer) -> tuple[CnnLayer, str] | None:
+        """A BatchNorm or an activation joins a convolution whose outputs were only moved since."""
+        affine, reader, moves = layer.operation, layer, []
+        if not isinstance(affine, Affine):
+            return None
+        while (source := self._open(reader.inputs[0])) and self._keeps_channels(source):
+            moves.append(reader := source)
+        is_shuffled = any(isinstance(each.operation, Gather) for each in moves)
+        if not (is_shuffled and source and isinstance(source.operation, Conv)):
+            return None
+        phases = source.shape[0] // layer.shape[0]
+        spread = Affine(np.repeat(affine.scale, phases), np.repeat(affine.shift, phases))
+        joining = replace(source, operation=spread, inputs=(source.name,))
+        found = self._into_source(replace(joining, activation=layer.activation))
+        assert found
+        self.layers[source.name] = found[0]
+        self.altered |= {source.name, *(each.name for each in moves)}
+        return replace(moves[0], name=layer.name), moves[0].name
+
+    def _keeps_channels(self, layer: CnnLayer) -> bool:
+        """Whether it only moves values, and each channel gets those of some channels in a row."""
+        move, channels = layer.operation, self.draft.shape(layer.inputs[0])[0]
+        if isinstance(move, Gather):
+            has_zeros = min(move.rows.min(), move.columns.min()) < 0
+            return not has_zeros and np.array_equal(move.channels, np.arange(channels))
+        return isinstance(move, Reshape) and channels % layer.shape[0] == 0
+
     def _into_reader(self, layer: CnnLayer) -> tuple[CnnLayer, str] | None:
         """A scale and a shift join the next convolution, unless its padding would be shifted."""
         conv = layer.operation
@@ -107,6 +152,24 @@ class Fuser:
         weight = conv.weight * scale.astype(np.float32)[:, :, None, None]
         bias = (conv.bias + (conv.weight.sum(axis=(2, 3)) * shift).sum(axis=1)).astype(np.float32)
         operation = replace(conv, weight=weight, bias=bias)
+        return replace(layer, operation=operation, inputs=source.inputs), layer.name
+
+    def _reordering(self, layer: CnnLayer) -> tuple[CnnLayer, str] | None:
+        """A linear layer reads a vector in any order, such as a map's with its channels last."""
+        conv = layer.operation
+        if not isinstance(conv, Conv) or conv.groups > 1:
+            return None
+        source = self.layers[layer.inputs[0]]
+        while isinstance(source.operation, Reshape) and source.inputs:
+            source = self.layers[source.inputs[0]]
+        gather, vector = source.operation, (conv.weight.shape[1], 1, 1)
+        if not isinstance(gather, Gather) or source.activation or source.shape != vector:
+            return None
+        order = np.argsort(gather.channels)
+        is_all = np.array_equal(gather.channels[order], np.arange(len(order)))
+        if not is_all or self.draft.shape(source.inputs[0]) != vector:
+            return None
+        operation = replace(conv, weight=np.ascontiguousarray(conv.weight[:, order]))
         return replace(layer, operation=operation, inputs=source.inputs), layer.name
 
     def _padding(self, layer: CnnLayer) -> tuple[CnnLayer, str] | None:

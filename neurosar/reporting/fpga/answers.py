@@ -6,9 +6,15 @@ from neurosar.reporting import answers as shared
 from neurosar.reporting.answers import MISMATCHED, Words, counted
 from neurosar.reporting.fpga.figures import FpgaFigures
 from neurosar.reporting.fpga.layers import TRANSFERS
-from neurosar.reporting.task_views import own_metrics
+from neurosar.reporting.task_views import how_right, own_metrics
 from neurosar.runs.answers import has_mismatch
 from neurosar.support.text import si
+
+_STATIC_POWER = {
+    "chip": "Static power is the chip's and its DRAM's, not the whole board's.",
+    "board": "Static power is the whole board's.",
+    None: "The hardware file does not say whether static power is the chip's or the board's.",
+}
 
 
 def heading(report: FpgaFigures) -> str:
@@ -21,7 +27,7 @@ def heading(report: FpgaFigures) -> str:
 
 
 def answers(report: FpgaFigures) -> list[Words]:
-    return [_fit(report), _accuracy(report), shared.energy(report), _speed(report)]
+    return [_fit(report), _accuracy(report), _energy(report), _speed(report)]
 
 
 def _fit(report: FpgaFigures) -> Words:
@@ -34,6 +40,9 @@ def _fit(report: FpgaFigures) -> Words:
 def _accuracy(report: FpgaFigures) -> Words:
     words = report.design["words"]
     widths = f"{words['activation']}-bit activations and {words['weight']}-bit weights"
+    if report.design["widths"]:
+        counts = sorted(Counter(report.layer_bits.values()).items())
+        widths = " and ".join(f"{counted(count, 'layer')} at {bits} bits" for bits, count in counts)
     if not report.samples:
         return "Not measured", [f"Pass data (--data) to compute the answers with {widths}."]
     if has_mismatch(report.findings):
@@ -43,7 +52,13 @@ def _accuracy(report: FpgaFigures) -> Words:
         short = f"{accuracy.after.accuracy:.1%}"
         details[0] += f" In float: {accuracy.before.accuracy:.1%}." if accuracy.before else ""
         details[0] += f" Always the commonest class: {accuracy.majority_baseline:.1%}."
-    details += own_metrics(report)
+    if report.task in ("map", "regression"):
+        short, of_task = how_right(report)
+        details += of_task
+    else:
+        details += own_metrics(report)
+    if report.task is None:
+        details.append("For metrics, say what the output means with --readout map or regression.")
     against = []
     if report.same_predictions is not None:
         against.append(f"{report.same_predictions:.1%} of the predictions are those of float.")
@@ -52,6 +67,12 @@ def _accuracy(report: FpgaFigures) -> Words:
     if report.overflows is not None:
         against.append(f"{counted(report.overflows, 'overflow')}.")
     return short, shared.confidence(report) + details + [" ".join(against)] * bool(against)
+
+
+def _energy(report: FpgaFigures) -> Words:
+    short, details = shared.energy(report)
+    whose = _STATIC_POWER[report.static_power_covers]
+    return short, details + [whose] * bool(report.static_energy)
 
 
 def _speed(report: FpgaFigures) -> Words:
@@ -68,4 +89,13 @@ def _speed(report: FpgaFigures) -> Words:
     if report.port_time and report.port_time > computing:
         times = f"{si(report.port_time, 's')} for an image that takes {si(computing, 's')}"
         limit = f"the port, which needs {times} to compute"
-    return shared.speed(report, limit, f" of a batch of {report.batch:,}" * (report.batch > 1))
+    if report.host_time / report.batch > max(computing, report.port_time or 0):
+        limit = f"the host's calls, for an image that takes {si(computing, 's')} to compute"
+    short, details = shared.speed(
+        report, limit, f" of a batch of {report.batch:,}" * (report.batch > 1)
+    )
+    if report.host_time and report.latency:
+        details[0] += f" It includes {si(report.host_time, 's')} for the host's calls."
+    if on_host := sum(bool(layer.operators) for layer in report.layers):
+        details.insert(1, f"It leaves out the host's computing in {counted(on_host, 'layer')}.")
+    return short, details

@@ -13,6 +13,7 @@ from neurosar.documents.drawing import BLUE, FAINT, GREY, ORANGE, WIDTH, in_unit
 from neurosar.reporting.charts import Charts, draw_energy_by_layer
 from neurosar.reporting.fpga.figures import FpgaFigures
 from neurosar.reporting.fpga.layers import ARRAY, FFT_ENGINE, LayerFigures, uses_dram
+from neurosar.reporting.task_charts import task_charts
 from neurosar.support.text import si
 
 _FAMILIES = dict(zip(("direct", "FFT", "Winograd"), drawing.COLOURS, strict=False)) | {
@@ -29,6 +30,7 @@ def charts(report: FpgaFigures) -> Charts:
         "network": (True, _network),
         "roofline": (timed, _roofline),
         "methods": (report.energy and report.methods, _methods),
+        **task_charts(report),
         **{f"timeline {layer.unit}": (True, partial(_timeline, layer)) for layer in timed},
     }
 
@@ -76,11 +78,13 @@ def _roofline(report: FpgaFigures, figure: Figure) -> None:
     axes, layers = figure.subplots(), [layer for layer in report.layers if layer.plan]
     products = np.array([float(layer.products) for layer in layers])
     cycles = np.array([layer.cycles for layer in layers])
-    intensity = 8 * products / [layer.dram_bits for layer in layers]
+    traffic = np.array([layer.dram_bits for layer in layers]) / 8
     rates, bandwidth = products / cycles * report.clock, report.dram_bytes_per_cycle * report.clock
     roofs = {unit: count * report.clock for unit, count in report.multipliers.items()}
     ridges = np.array(list(roofs.values())) / bandwidth
-    left, right = min(*intensity, *ridges) / 2, max(*intensity, *ridges) * 3
+    finite = [*(products[traffic > 0] / traffic[traffic > 0]), *ridges]
+    left, right = min(finite) / 2, max(finite) * 3
+    intensity = np.where(traffic > 0, products / traffic.clip(1e-9), right / 1.2)
     for unit, roof in roofs.items():
         axes.plot(
             [left, roof / bandwidth, right],

@@ -33,6 +33,8 @@ class FpgaFigures(Figures):
     activation_bits: int
     cycles: int
     clock: float
+    host_time: float
+    static_power_covers: str | None
     dram_bytes_per_cycle: float
     design: dict[str, Any]
     multipliers: dict[str, int]
@@ -43,6 +45,12 @@ class FpgaFigures(Figures):
     layers: tuple[LayerFigures, ...]
     methods: tuple[MethodFigures, ...]
     rtl: RtlCheck
+
+    @property
+    def layer_bits(self) -> dict[str, int]:
+        """The width of the weights of each convolution and each linear layer, by its name."""
+        usual = self.design["words"]["weight"]
+        return {layer.name: layer.plan.bits or usual for layer in self.layers if layer.plan}
 
     @property
     def dsps(self) -> int:

@@ -48,15 +48,19 @@ def summary(report: FpgaFigures) -> dict[str, Cell]:
 def setup(report: FpgaFigures) -> tuple[str, str]:
     """Give the columns `bits` and `mapping` of the run's row in a comparison."""
     widths = dict.fromkeys(map(str, (report.weight_bits, report.activation_bits)))
+    each = sorted(set(report.layer_bits.values()))
+    bits = " and ".join(map(str, each)) if report.design["widths"] else "/".join(widths)
     batch = f", batch {report.batch:,}" * (report.batch > 1)
-    return "/".join(widths), f"{report.method} for {report.objective}{batch}"
+    return bits, f"{report.method} for {report.objective}{batch}"
 
 
 def tables(report: FpgaFigures) -> list[Table]:
     return [
         *shared.accuracy_table(report, "float", "fixed point"),
         task_views.metrics_table(report, "float", "fixed point"),
+        task_views.iou_table(report, "float", "fixed point"),
         shared.confusion_table(report),
+        _host(report),
         _overflows(report),
         shared.components_table(report),
         _layer_energy(report),
@@ -88,6 +92,16 @@ def _with_total(rows: list[list[Cell]], unit: str = "") -> list[list[Cell]]:
     columns = list(zip(*rows, strict=True))[1:]
     totals = (sum(getattr(each, "value", 0) for each in column) for column in columns)
     return [*rows, ["total", *cells(totals, unit)]]
+
+
+def _host(report: FpgaFigures) -> Table:
+    rows: list[list[Cell]] = [
+        [layer.name, ", ".join(layer.operators), cell(layer.dram_bits // 8), cell(layer.cycles)]
+        for layer in report.layers
+        if layer.operators
+    ]
+    title = f"On the host, {_whose(report)}. Its computing is not counted"
+    return Table("host", title, ["layer", "operators", "bytes moved", "cycles counted"], rows)
 
 
 def _overflows(report: FpgaFigures) -> Table:
@@ -167,14 +181,25 @@ def _schedule(report: FpgaFigures) -> Iterator[Table]:
     rows.append(["total", "", cell(report.cycles), *[""] * len(_PACE[3:]), cell(multiplies)])
     yield Table("cycles", f"Time by layer, {_whose(report)}", [*_PACE, "multiplies"], rows)
 
-    rows = []
+    rows, bits = [], report.layer_bits
     for layer in report.layers:
         if layer.plan:
             shape = " x ".join(map(str, layer.shape))
             against_direct = cell(layer.multiplies / layer.direct_multiplies, "%")
-            rows.append([layer.name, layer.kind, shape, *_plan(layer.plan), against_direct])
+            fused = ", ".join(layer.fused)
+            rows.append(
+                [
+                    layer.name,
+                    layer.kind,
+                    shape,
+                    cell(bits[layer.name]),
+                    *_plan(layer.plan),
+                    against_direct,
+                    fused,
+                ]
+            )
     header = ["method", "size", "blocks", "output groups", "spectra", "multiplies against direct"]
-    yield Table("plans", "Plans", ["layer", "kind", "output", *header], rows)
+    yield Table("plans", "Plans", ["layer", "kind", "output", "bits", *header, "also runs"], rows)
 
 
 def _stages(report: FpgaFigures) -> Iterator[Table]:
@@ -202,6 +227,10 @@ def _traffic(report: FpgaFigures, level: str, memory: str) -> Table:
     return Table(level, f"Words to and from {memory}, {_whose(report)}", header, _with_total(rows))
 
 
+def _setting(value: int | None) -> Cell:
+    return ("yes" if value else "no") if isinstance(value, bool) else cell(value)
+
+
 def _design(report: FpgaFigures) -> Iterator[Table]:
     rows: list[list[Cell]] = []
     for each in report.resources:
@@ -213,7 +242,11 @@ def _design(report: FpgaFigures) -> Iterator[Table]:
     units = {"array": report.design["array"], "FFT engine": report.design["fft"]}
     units = {name: unit for name, unit in units.items() if unit}
     keys = dict.fromkeys(key for unit in units.values() for key in unit)
-    rows = [[key.replace("_", " "), *cells(x.get(key) for x in units.values())] for key in keys]
+    rows = [
+        [key.replace("_", " "), *(_setting(x.get(key)) for x in units.values())] for key in keys
+    ]
+    for kind, size in report.design["store"].items():
+        rows.append([f"store for {kind}", cell(size, "B"), *[""] * (len(units) - 1)])
     yield Table("design", "The design", ["setting", *units], rows)
 
     rows = [[name, cell(bits, "bits")] for name, bits in report.design["words"].items()]
@@ -240,6 +273,7 @@ def _checks(report: FpgaFigures) -> Table:
         ["all other resources", "", only],
         ["counts of multiplies, additions and overflows; the causes of stalls", "", only],
         ["the change of layout between layers", "", only],
+        ["the store, and fused sums and pools", "", only],
         ["DRAM timing, clock rate and energy", "", only],
     ]
     header = ["figures", "share of this run's cycles", "status"]
