@@ -29,12 +29,16 @@ STEPS = "steps", (8, 80)
 NEURONS = "neurons", (64, 208)  # by the side of an image
 DEPTH = "layers", (10, 100)
 CNN_DEPTH = "layers", (5, 50)
+RECORDINGS = "recordings", (100, 1000)
 POINTS = "points", (4, 40)
 SHOWN = {("neurons", 64): "459 k", ("neurons", 208): "4.85 M"}
 
 _REFERENCE = "convert siamese.pt --model siamese.py:SiameseSNN --input-shape 2,64,64"
 _WIDE = "convert wide-{n}.pt --model models.py:wide --arg side={n} --input-shape 2,{n},{n}"
 _DEEP = "convert deep-{n}.pt --model models.py:deep --arg layers={n} --input-shape 128"
+_USUAL = "convert usual-{n}.pt --model models.py:usual --arg layers={n} --input-shape 128"
+_USUAL += " --input-kind values --steps 25 --data flat-1000.npz"
+_EVENTS = "convert cnn_sinabs.nir --exporter sinabs --step-time 1e-3"
 _FPGA = "fpga models.py:cnn --arg layers={n} --input-shape 2,64,64"
 _SIMULATE = "simulate wide-64.h5 --data"
 _NET = "net = neurosar.load('wide-64.h5')"
@@ -50,6 +54,9 @@ JOBS = [
     Job("convert", *STEPS, _REFERENCE + " --steps {n} -o out.h5"),
     Job("convert", *DEPTH, _DEEP + " --input-kind spikes --steps 25 -o deep-{n}.h5"),
     Job("convert --data", *TRAINING, _REFERENCE + " --steps 8 --data chips-{n}.npz -o out.h5"),
+    Job("convert --stock", "layers", (3, 30), _USUAL + " --stock -o stock-{n}.h5"),
+    Job("convert --repair", "layers", (3,), _USUAL + " --weight-bits 3 --repair -o out.h5"),
+    Job("convert of events", *RECORDINGS, _EVENTS + " --data events-{n}.zip -o camera-{n}.h5"),
     Job("convert from NIR", *DEPTH, "convert deep-{n}.nir --dt 1e-4 --steps 25 -o out.h5"),
     Job("convert from netx", *DEPTH, "convert deep-{n}.net -o out.h5"),
     Job("simulate, compiling the kernels", *ONCE, _SIMULATE + " chips-141.npz", is_cold=True),
@@ -57,6 +64,13 @@ JOBS = [
     Job("simulate", *STEPS, _SIMULATE + " chips-141.npz --steps {n} -o steps-{n}.h5"),
     Job("simulate", *NEURONS, "simulate wide-{n}.h5 --data sides-{n}.npz -o neurons-{n}.h5"),
     Job("simulate", *DEPTH, "simulate deep-{n}.h5 --data flat-1000.npz -o layers-{n}.h5"),
+    Job(
+        "simulate of events",
+        *RECORDINGS,
+        "simulate camera-100.h5 --data events-{n}.zip -o ragged-{n}.h5",
+    ),
+    Job("report of events to HTML", *RECORDINGS, "report ragged-{n}.h5 -o out.html"),
+    Job("export to a folder", "layers", (3, 30), "export stock-{n}.h5 -o out/"),
     Job("report", *SAMPLES, "report samples-{n}.h5"),
     Job("report to HTML", *STEPS, "report steps-{n}.h5 -o out.html"),
     Job("report to HTML", *NEURONS, "report neurons-{n}.h5 -o out.html"),
@@ -104,6 +118,21 @@ JOBS = [
         (14, 141),
         _NET,
         "neurosar.effective_operations(net, 'chips-{n}.npz')",
+    ),
+    call(
+        "neurobench",
+        "images",
+        (14, 141),
+        _NET,
+        "neurosar.neurobench(net, 'chips-{n}.npz')",
+    ),
+    call(
+        "Stream",
+        "steps",
+        (10_000, 100_000),
+        "stream = neurosar.Stream(neurosar.load('deep-10.h5'))",
+        "spikes = np.random.default_rng(0).random(({n}, 1, 128)) < 0.2; stream.step(spikes[0])",
+        "[stream.step(now) for now in spikes]; stream.run()",
     ),
     call(
         "replace_convs",

@@ -21,6 +21,14 @@ def deep(layers):
     return nn.Sequential(*(module for linear in linears for module in (linear, lif())))
 
 
+def usual(layers):
+    """The same with snnTorch's default neurons."""
+    model = deep(layers)
+    for index in range(1, len(model), 2):
+        model[index] = snn.Leaky(beta=0.5, init_hidden=True)
+    return model
+
+
 def wide(side):
     """The reference on larger images. Its first dense layer grows with them, and is random."""
     from siamese import SiameseSNN

@@ -13,6 +13,7 @@ import sys
 import tempfile
 from importlib.util import find_spec
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import prepare
@@ -36,8 +37,9 @@ class Inputs:
     """Makes the files that jobs name, in the current folder. Each method makes one kind."""
 
     def __init__(self, folder):
-        for name in ("siamese.py", "siamese.pt"):
-            shutil.copyfile(folder / "checkpoints" / name, name)
+        for name in ("siamese.py", "siamese.pt", "nir/cnn_sinabs.nir"):
+            shutil.copyfile(folder / "checkpoints" / name, Path(name).name)
+        self.nmnist = folder / "data/nmnist/nmnist.zip"
         shutil.copyfile(Path(__file__).with_name("command_models.py"), "models.py")
         self.ships = folder / "data/sentinel1-ships"
         with np.load(self.ships / "train.npz") as ships:
@@ -80,6 +82,12 @@ class Inputs:
                 ("vv", "vh"), self.images[index % len(self.images)], strict=True
             ):
                 Image.fromarray(pixels).save(path / f"ship{index}_{band}.tif")
+
+    def events(self, count, path):
+        with ZipFile(self.nmnist) as real, ZipFile(path, "w") as repeated:
+            names = [name for name in real.namelist() if name.endswith(".bin")]
+            for index in range(count):
+                repeated.writestr(f"{index % 10}/{index}.bin", real.read(names[index % len(names)]))
 
     def archives(self, count, path):
         prepare.generate(path, count)
