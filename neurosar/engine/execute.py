@@ -47,7 +47,8 @@ def execute(
     it `is_counted`, the results hold only the output.
     """
     check_length(plan.nodes.values(), steps + (past.steps if past else 0))
-    batch = _fed(plan, inputs, steps, record if states else frozenset(), past, room and room.trains)
+    trains = room.trains if room else None
+    batch = _fed(plan, inputs, steps, record if states else frozenset(), past, trains)
     batch.threads = threads
     kept = record | {plan.output} | plan.counters.values_read
     if past:
@@ -209,6 +210,8 @@ def _feed_entries(plan: Plan, batch: Batch, node: n.Input, given: Any) -> bool:
 
 def _is_still(given: np.ndarray) -> bool:
     """Whether all steps repeat the first. One sample's last step mostly tells."""
+    if not given.strides[0]:
+        return True
     return bool((given[-1, 0] == given[0, 0]).all() and (given[1:] == given[0]).all())
 
 
@@ -228,14 +231,25 @@ def _feed_values(plan: Plan, batch: Batch, node: n.Input, given: np.ndarray) -> 
     return is_valid
 
 
+def _still_values(plan: Plan, node: n.Input, given: np.ndarray) -> np.ndarray:
+    """What `input_values` gives for a single step, or its error for input that is not valid."""
+    if len(given) == 1 and given.dtype == np.float32 and plan.integer:
+        flat = np.require(given[0].reshape(-1, node.size), requirements="CAW")
+        rows, unread = np.empty(flat.shape, np.int32), np.empty(flat.shape, np.uint8)
+        if take_values(flat, np.arange(len(flat)), unread, 0, rows, rounding_of(node, True)):
+            return rows.reshape(given.shape)
+    values = input_values(node, given, plan.integer)
+    assert len(values) == 1, "the kernel refused an input that is valid"
+    return values
+
+
 def _feed(plan: Plan, batch: Batch, node: n.Input, given: np.ndarray) -> None:
     slots = batch.slots
     if not node.spiking:
         given = given[:1] if not batch.resumes and _is_still(given) else given
         if len(given) > 1 and _feed_values(plan, batch, node, given):
             return
-        values = input_values(node, given, plan.integer)
-        assert len(values) == 1, "the kernel refused an input that is valid"
+        values = _still_values(plan, node, given)
         batch.values[node.name] = Values(values[0], static=True)
         given = values != 0  # what is counted
     flat = given.reshape(*given.shape[:2], -1)

@@ -101,9 +101,9 @@ class GradedSynapses:
         """Memory that earlier batches left. Fresh pages would cost more than the sums in them."""
         self._spare_frames: list[np.ndarray] = []
         self.node, is_real = node, node.weight.dtype.kind == "f"
-        self.dtype, self.wide, self.narrow = (
-            (np.float32, np.float64, np.float32) if is_real else (np.int32, np.int32, np.int16)
-        )
+        self.dtype: type = np.float32 if is_real else np.int32
+        self.wide: type = np.float64 if is_real else np.int32
+        self.narrow: type = np.float32 if is_real else np.int16
         if isinstance(node, Conv):
             self.maps, (rows, columns) = chw(source), windows(node)
             taps = regroup(node.weight, node.groups)

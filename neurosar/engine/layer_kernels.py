@@ -70,7 +70,7 @@ def _is_for_shuffles(trains: np.ndarray, tiles: np.ndarray, lookups: Lookups) ->
     events = 0
     for probe in range(_PROBES):
         tile, copy = peek(tiles, probe % len(tiles)), probe * 7919 % len(lookups.copies)
-        first, slots = tile * trains.shape[1] + peek(lookups.copies, 2 * copy), 0
+        first, slots = tile * trains.shape[1] + peek(lookups.copies, 2 * copy), np.int64(0)
         for i in range(8):
             slots |= np.int64(peek(trains, first + i))
         events += ones(slots)

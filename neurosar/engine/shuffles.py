@@ -152,7 +152,7 @@ def _at(context: Any, builder: Any, array: Any, value: Any, offset: Any, kind: A
 def _joined(builder: Any, parts: list[Any]) -> Any:
     while len(parts) > 1:
         picks = list(range(2 * parts[0].type.count))
-        parts = [shuffle(builder, *parts[i : i + 2], picks) for i in range(0, len(parts), 2)]
+        parts = [shuffle(builder, parts[i], parts[i + 1], picks) for i in range(0, len(parts), 2)]
     return parts[0]
 
 

@@ -295,7 +295,7 @@ def joined(typing: Any, first: Any, second: Any) -> Any:
     """The lanes of one vector, and then those of another."""
     result = Vector(first.dtype, 2 * first.lanes)
     return result(first, second), lambda _, builder, __, args: shuffle(
-        builder, *args, list(range(result.lanes))
+        builder, args[0], args[1], list(range(result.lanes))
     )
 
 
@@ -306,7 +306,8 @@ def zipped(typing: Any, low: Any, high: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         picks = [lane + half for lane in range(low.lanes) for half in (0, low.lanes)]
-        return builder.bitcast(shuffle(builder, *args, picks), context.get_value_type(result))
+        both = shuffle(builder, args[0], args[1], picks)
+        return builder.bitcast(both, context.get_value_type(result))
 
     return result(low, high), lower
 

@@ -87,8 +87,8 @@ def build_tables(
             )
 
     found = [segment for segments in blocks for segment in segments]
-    key = tuple((fields, each.shape, each.tobytes()) for fields, _, each in found)
-    if (key := (only_shuffles, *key)) not in shared:
+    key = only_shuffles, *((fields, each.shape, each.tobytes()) for fields, _, each in found)
+    if key not in shared:
         wants_shuffles = only_shuffles or lanes.units > 1
         shuffles = build_shuffles(found, count, dtype) if wants_shuffles else no_shuffles(dtype)
         rows = [] if only_shuffles and shuffles.tables.size else [each[1:] for each in found]
