@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 def convert(
     context: Context,
-    source: Annotated[Path, Argument(help="A checkpoint, a .nir or a netx .net file.")],
+    source: Annotated[Path, Argument(help="A checkpoint, or a .nir, .onnx or netx .net file.")],
     output: Annotated[Path, Option("--output", "-o", help="The network file to write.")],
     model: Annotated[
         str | None, Option(help="FILE.py:CLASS or MODULE:CLASS. Its code is run.")

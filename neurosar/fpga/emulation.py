@@ -16,6 +16,7 @@ from neurosar.fpga.choosing.changes import as_results
 from neurosar.fpga.choosing.wishes import Wishes
 from neurosar.fpga.datapath import Datapath
 from neurosar.fpga.datapath.calibration import chunks
+from neurosar.fpga.datapath.quantiser import is_quantised
 from neurosar.fpga.design import Design, Words
 from neurosar.fpga.design_file import load_design
 from neurosar.fpga.evaluate import evaluate
@@ -78,8 +79,8 @@ def emulate(
     accelerator's fixed point and in floating point. `neurosar.report` gives its time and energy.
 
     Args:
-        model: A torch module, a torchvision or timm name, "FILE.py:CLASS", or the path of a
-            checkpoint of `neurosar.train`. A module is left as it was.
+        model: A torch module, a torchvision or timm name, "FILE.py:CLASS", or the path of an
+            ONNX file or a checkpoint of `neurosar.train`. A module is left as it was.
         data: Images as [samples, channels, rows, columns], a `Dataset`, or the path of an .npz or
             HDF5 file. uint8 is read as pixel / 255, and images are never resized.
         input_shape: One image's channels, rows and columns. By default it is the checkpoint's, or
@@ -197,7 +198,7 @@ def emulate(
         if apart := images.calibration_set(calibration, data, part):
             survey = images.Samples.of(apart, subject, normalisation, None).survey()
             source = apart.name if survey.digest != members["images_hash"] else None
-        notes.append(_calibration_note(survey.ranging, source))
+        notes += [] if is_quantised(cnn) else [_calibration_note(survey.ranging, source)]
         tell("Searching")
         task = members["task"]
         found, datapath = wishes.on_images(cnn, survey.ranging, survey.trial, task, tell)

@@ -13,7 +13,7 @@ from neurosar.network.graph import Network, require_network
 from neurosar.network.nodes import Shape
 from neurosar.sar.pictures import OPENSARSHIP_NAME, SUFFIXES, File, polarisations_in, read_bands
 from neurosar.sar.preprocessing import UNNAMED, Preprocessing
-from neurosar.support.files import require_file
+from neurosar.support.files import is_onnx, require_file
 from neurosar.support.overwriting import made_from
 
 _FOLDERS = 2
@@ -116,7 +116,8 @@ def _trained_on(network: Network | str | Path) -> tuple[dict[str, Any] | None, l
         return network.preprocessing, [node.shape for node in network.model_inputs]
     from neurosar.models.trained import description_of  # which loads torch
 
-    described = description_of(network) if Path(network).is_file() else None
+    is_checkpoint = Path(network).is_file() and not is_onnx(network)
+    described = description_of(network) if is_checkpoint else None
     if described is None:
         raise BadFileError(
             f"{network} is no checkpoint of neurosar train, so it does not say how image files "

@@ -12,7 +12,8 @@ from typing import Any
 from neurosar.data.event_files import Tree, holds_events
 from neurosar.errors import NeurosarError
 from neurosar.runs.provenance import file_hash
-from neurosar.support.files import require_file, stamp
+from neurosar.support.files import is_onnx, require_file, stamp
+from neurosar.support.installation import require_onnx
 from neurosar.sweeps.held import Held
 from neurosar.sweeps.model_imports import imported_by
 
@@ -42,11 +43,21 @@ class Source:
             listing = json.dumps([[str(each), file_hash(path / each)] for each in names])
             stamps = {path / each: stamp(path / each) for each in names}
             return cls(given, hashlib.sha256(listing.encode()).hexdigest(), stamps, ())
-        require_file(path)
+        require_file(path, may_be_onnx=True)
         modules = imported_by(path) if is_code else {}
-        stamps = {each: stamp(each) for each in (path, *modules.values())}
+        stamps = {each: stamp(each) for each in (path, *modules.values(), *_weights_beside(path))}
         digest = " ".join([*map(file_hash, stamps), attribute]).strip()
         return cls(given, digest, stamps, tuple(modules))
+
+
+def _weights_beside(path: Path) -> list[Path]:
+    """An ONNX file may stay the same while the weights that it points to change."""
+    if not is_onnx(path):
+        return []
+    require_onnx()
+    from neurosar.fpga.importing.onnx_files.reading import external_files
+
+    return external_files(path)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from neurosar.errors import BadFileError, NeurosarError, UnsupportedError
 from neurosar.fpga.evaluate import evaluate
 from neurosar.fpga.graph import Conv
 from neurosar.fpga.importing.sources import import_model
+from neurosar.sweeps.steps import Source
 
 IMAGES = np.random.default_rng(1).normal(size=(3, 4, 9, 8)).astype(np.float32)
 SHAPE = ["n", 4, 9, 8]
@@ -238,6 +239,9 @@ def test_external_data_are_read_only_from_beside_the_file(tmp_path):
     (folder := tmp_path / "model").mkdir()
     path = small(folder / "m.onnx", save_as_external_data=True, location="w", size_threshold=0)
     assert_same(import_model(path).cnn, IMAGES, answers(path, IMAGES))
+    before = Source.of(str(path)).digest
+    (folder / "w").write_bytes((folder / "w").read_bytes()[::-1])
+    assert Source.of(str(path)).digest != before, "a sweep would keep its old results"
     (folder / "w").rename(tmp_path / "w")
     with pytest.raises(BadFileError, match="'w', which is not beside it"):
         import_model(path)

@@ -44,6 +44,11 @@ def import_onnx(path: Path, asked: Shape | None, data_shape: Shape | None) -> Su
     normalisation, weights = _pixels_as_words(graph), graph.weights
     del model, graph
     cnn = with_weight_scales(import_cnn(module, shape, path.stem), weights)
+    if cnn.grids:
+        notes.append(
+            "The file is quantised already, and its scales and integers are kept. The figures for "
+            "float are the file's own answers, and not those of the model that it was made from."
+        )
     if weight_bits(cnn) == 9:
         notes.append("The file's weights take 9 bits, as the accelerator's have no zero point.")
     if is_last:

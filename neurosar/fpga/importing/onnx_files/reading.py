@@ -41,8 +41,7 @@ def read_model(path: Path) -> ModelProto:
     """Returns the model with its weights, one input, and its nodes in order."""
     require_file(path, may_be_onnx=True)
     with blaming(path):
-        _require_size(path.stat().st_size)
-        model = onnx.load(path, format="protobuf", load_external_data=False)
+        model = _opened(path)
         if not model.graph.node or not opset_of(model):
             raise ValueError("it has no operators")
         if model.functions:
@@ -60,6 +59,11 @@ def read_model(path: Path) -> ModelProto:
         replace_all(model.graph.input, [x for x in model.graph.input if x.name not in weights])
         model.ir_version = max(4, onnx.helper.find_min_ir_version_for(model.opset_import, True))
         return model
+
+
+def _opened(path: Path) -> ModelProto:
+    _require_size(path.stat().st_size)
+    return onnx.load(path, format="protobuf", load_external_data=False)
 
 
 def opset_of(model: ModelProto) -> int:
@@ -146,12 +150,16 @@ def inputs_of(node: NodeProto) -> list[str]:
     return [*(each.input[0] for each in _inside(node) if each.input), *node.input]
 
 
-def _load_external_data(graph: GraphProto, path: Path) -> None:
-    if graph.sparse_initializer:
-        raise UnsupportedError("its weights are sparse tensors. Export them as dense ones.")
-    folder, size = path.parent.resolve(), path.stat().st_size
-    tensors = list(filter(external_data_helper.uses_external_data, tensors_of(graph)))
-    for tensor in tensors:
+def external_files(path: Path) -> list[Path]:
+    """Lists the files beside a model that hold its weights."""
+    with blaming(path):
+        return sorted({file for _, file, _ in _external(_opened(path).graph, path)})
+
+
+def _external(graph: GraphProto, path: Path) -> Iterator[tuple[TensorProto, Path, int]]:
+    """Yields each tensor that lies in another file, with that file and the bytes to read."""
+    folder = path.parent.resolve()
+    for tensor in filter(external_data_helper.uses_external_data, tensors_of(graph)):
         place = external_data_helper.ExternalDataInfo(tensor)
         file = (folder / place.location).resolve()
         if not file.is_relative_to(folder):
@@ -161,9 +169,15 @@ def _load_external_data(graph: GraphProto, path: Path) -> None:
             )
         if not file.is_file():
             raise BadFileError(f"its weights lie in '{place.location}', which is not beside it.")
-        size += place.length or file.stat().st_size
-    _require_size(size)
-    for tensor in tensors:
-        external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+        yield tensor, file, place.length or file.stat().st_size
+
+
+def _load_external_data(graph: GraphProto, path: Path) -> None:
+    if graph.sparse_initializer:
+        raise UnsupportedError("its weights are sparse tensors. Export them as dense ones.")
+    external = list(_external(graph, path))
+    _require_size(path.stat().st_size + sum(size for *_, size in external))
+    for tensor, *_ in external:
+        external_data_helper.load_external_data_for_tensor(tensor, str(path.parent.resolve()))
         tensor.data_location = TensorProto.DEFAULT
         del tensor.external_data[:]
