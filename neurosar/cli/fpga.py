@@ -19,7 +19,8 @@ from neurosar.support.text import paragraphs
 def fpga(
     context: Context,
     source: Annotated[
-        str, Argument(help="An .onnx file, a checkpoint, a torchvision or timm name, or FILE.py:CLASS.")
+        str,
+        Argument(help="An .onnx file, a checkpoint, a torchvision or timm name, or FILE.py:CLASS."),
     ],
     output: Annotated[Path | None, Option("--output", "-o", help="The run file to write.")] = None,
     target: Annotated[str, Option(help="A built-in FPGA or a hardware file.")] = "zcu102",

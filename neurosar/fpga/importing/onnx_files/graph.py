@@ -227,7 +227,9 @@ class Graph:
     def _label(self, node: NodeProto) -> str:
         """Names a layer as torch did, where the file shows that, and else after its node."""
         weight = next((x for x in node.input[1:2] if x.endswith(".weight")), "")
-        label = weight.removesuffix(".weight") or node.name.strip("/").partition(";")[0] or node.op_type
+        label = (
+            weight.removesuffix(".weight") or node.name.strip("/").partition(";")[0] or node.op_type
+        )
         if node.op_type in (_Q, _DQ):
             label += "" if "uantize" in label else ".rounding"
         self._labels[label] += 1
