@@ -146,7 +146,7 @@ def whole_models(names):
         shapes = [cnn.conv_shape(x) for x in cnn.layers if isinstance(x.operation, graph.Conv)]
         multiplies = [sum(x.multiply_accumulates for x in shapes if x.taps >= n) for n in (25, 1)]
         for bits in ARGUMENTS.bits:
-            found = compare(cnn, FPGA, words=Words.of(bits))
+            found = compare(cnn, FPGA, words=Words.of(bits), is_checked=True)  # any method may run
             auto, times = found.pop(AUTO), {False: [], True: []}
             for method, each in found.items():
                 if not isinstance(each, NeurosarError):
