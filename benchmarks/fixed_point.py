@@ -121,7 +121,9 @@ def seconds(model, ranging, images, arguments):
             path = Datapath(cnn, *choice, seen)
             path.run(images[:1])
             found = [time.perf_counter() - start]
-            found += [best_seconds(lambda n=n, p=path: p.run(images[:n]), 0, 2) / n for n in (1, 10)]
+            found += [
+                best_seconds(lambda n=n, p=path: p.run(images[:n]), 0, 2) / n for n in (1, 10)
+            ]
             row(method, bits, *(f"{each:.3f} s" for each in found))
 
 

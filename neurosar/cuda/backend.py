@@ -157,7 +157,9 @@ class _Pass:
             for index, node in enumerate(plan.inputs)
             if self.job.counting and (self.hashes or not isinstance(batch[index], SparseSteps))
         }
-        return tensors | {("hashed", index): each for index, each in hashed.items()}, hashed
+        tensors |= {("hashed", index): each for index, each in hashed.items()}
+        # These copies can be large, so they are made where running out of memory is caught.
+        return {key: each.contiguous() for key, each in tensors.items()}, hashed
 
     def _fetched(
         self, fetch: Callable[[], Any], batch: Batch, first: int, held: Any, is_last: bool
@@ -173,8 +175,9 @@ class _Pass:
             sums, inputs[index] = inputs[index], Digested(held[index])
             inputs[index].digest = each.mixed(sums, is_last)
         results = job.results(found, feed.steps, inputs)
-        if not job.plan.is_checked:
+        if (kind := job.kind(batch, resumes=False)) not in job.plan.checked:
             self._check(results, batch, first)
+            job.plan.checked.add(kind)
         return results
 
     def _check(self, results: Results, batch: Batch, first: int) -> None:
@@ -189,14 +192,19 @@ class _Pass:
         if not network.is_integer:
             needs_all = any(isinstance(node, OverTime) for node in network.nodes)
             steps = feed.steps if needs_all else min(feed.steps, _CHECKED_STEPS)
-            _check_apart(network, job, [each[:steps] for each in inputs], steps, False)
+            found, wanted = _both(network, _traced(network, job), inputs, [0, steps])
+            # The traces show where rounding tips a neuron, but other kernels gave the results.
+            output, tallies = (
+                results.output[:steps, samples],
+                results.tallies[:, :, :steps, samples],
+            )
+            require_close(network, replace(found, output=output, tallies=tallies), wanted)
             return
         given = Feed.of(inputs, feed.steps)
         [wanted] = engine.run_engine(
             network, given, job.record, 1, len(samples), job.states, job.traffic
         )
         require_same(results, samples, wanted)
-        job.plan.is_checked = True
 
 
 def _refuse(network: Network, inputs: Batch) -> None:
@@ -222,33 +230,44 @@ def _at_once(network: Network, job: Job, inputs: Batch, steps: int, past: Past |
     return job.results(found, steps, list(map(Hashed, plan.inputs, inputs)))
 
 
-def _check_apart(network: Network, job: Job, inputs: Batch, steps: int, resumes: bool) -> None:
-    """Check a run of its own, with all neurons recorded. If it `resumes`, it is cut in two."""
-    job = replace(job, record=frozenset(node.name for node in network.populations), states=True)
-    plan, cuts = engine.plan_for(network, job.traffic), {0, steps // 2 * resumes, steps}
-    pasts, ours, theirs = [Past() if resumes else None for _ in range(2)], [], []
-    for start, stop in pairwise(sorted(cuts)):
-        part = [each if len(each) == 1 else each[start:stop] for each in inputs]
-        ours.append(_at_once(network, job, part, stop - start, pasts[0]))
-        theirs.append(execute(plan, part, stop - start, job.record, True, False, pasts[1]))
-    found, wanted = _joined(ours), _joined(theirs)
+def _traced(network: Network, job: Job) -> Job:
+    return replace(job, record=frozenset(node.name for node in network.populations), states=True)
+
+
+def _both(network: Network, job: Job, inputs: Batch, cuts: list[int]) -> tuple[Results, Results]:
+    """What the device and the engine give for the steps between the `cuts`, joined."""
+    plan, ours, theirs = engine.plan_for(network, job.traffic), [], []
+    pasts = [Past() if len(cuts) > 2 else None for _ in range(2)]
+    for start, stop in pairwise(cuts):
+        part, steps = _stretch(inputs, start, stop), stop - start
+        ours.append(_at_once(network, job, part, steps, pasts[0]))
+        theirs.append(execute(plan, part, steps, job.record, job.states, False, pasts[1]))
+    return _joined(ours), _joined(theirs)
+
+
+def _check_resumed(network: Network, job: Job, inputs: Batch, steps: int) -> None:
+    """Check a run of its own, cut in two. A chunk may be a single step, which shows too little."""
+    count = min(max(steps, _CHECKED_STREAM_STEPS), network.steps or _CHECKED_STEPS, _CHECKED_STEPS)
+    starts = [np.asarray(each[:count, :3]) for each in inputs]
+    repeated, cuts = [x[np.arange(count) % len(x)] for x in starts], sorted({0, count // 2, count})
     if network.is_integer:
+        found, wanted = _both(network, job, repeated, cuts)
         require_same(found, range(found.output.shape[1]), wanted)
     else:
-        require_close(network, found, wanted)
-    job.plan.is_checked = True
+        require_close(network, *_both(network, _traced(network, job), repeated, cuts))
+
+
+def _stretch(inputs: Batch, start: int, stop: int) -> Batch:
+    return [each if len(each) == 1 else each[start:stop] for each in inputs]
 
 
 def _pieces(network: Network, job: Job, inputs: Batch, steps: int, past: Past) -> Iterator[Results]:
-    if not job.plan.is_checked:  # a chunk may be a single step, which shows too little
-        count = min(
-            max(steps, _CHECKED_STREAM_STEPS), network.steps or _CHECKED_STEPS, _CHECKED_STEPS
-        )
-        starts = [np.asarray(each[:count, :3]) for each in inputs]
-        _check_apart(network, job, [x[np.arange(count) % len(x)] for x in starts], count, True)
+    if (kind := job.kind((), resumes=True)) not in job.plan.checked:
+        _check_resumed(network, job, inputs, steps)
+        job.plan.checked.add(kind)
     most = max(1, _room(job, 1)[0] // inputs[0].shape[1])
     for start in range(0, steps, most):
-        part = [each if len(each) == 1 else each[start : start + most] for each in inputs]
+        part = _stretch(inputs, start, start + most)
         yield _at_once(network, job, part, min(most, steps - start), past)
 
 

@@ -1,6 +1,6 @@
 """One batch from its input to its `Results`: all work is queued first, and fetched later."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,10 @@ class Job:
     @property
     def needed(self) -> set[str]:
         return self.plan.needed([*self.record, *(self.counting.sent if self.counting else ())])
+
+    def kind(self, inputs: Sequence[Sized], resumes: bool) -> Hashable:
+        """What decides the kernels that run. An input of one step is drawn, or is summed once."""
+        return self.counting, self.record, self.states, resumes, *(len(x) == 1 for x in inputs)
 
     def queued(
         self, inputs: Sequence[Fed], steps: int, with_raster: bool, past: Past | None = None

@@ -59,7 +59,7 @@ def require_close(network: Network, found: Results, wanted: Results) -> None:
     if wrong and (is_seen or len(wrong) == found.output.shape[1]):
         raise _differs(f"the layer '{wrong[0]}'")
     for key, agreed in (("output", outputs), ("tallies", counts)):
-        if agreed and not any(agreed):
+        if agreed and not (all(agreed) if is_seen else any(agreed)):
             raise _differs(_WHAT[key])
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from neurosar.cuda.arrays import TORCH_TYPES
-from neurosar.errors import NeurosarError
+from neurosar.errors import NeurosarError, how_to_install
 
 Key = TypeVar("Key")
 
@@ -28,8 +28,7 @@ def chosen_device(wanted: torch.device | None = None) -> torch.device:
         import triton
     except ImportError:
         raise NeurosarError(
-            "The back end cuda needs Triton, which runs on Linux. Install it with "
-            "pip install 'neurosar[cuda]', or use the default back end, 'engine'."
+            "The back end cuda needs Triton, which runs on Linux. " + how_to_install("cuda")
         ) from None
     if triton.knobs.runtime.interpret:
         return torch.device("cpu")

@@ -91,7 +91,6 @@ class Execution:
             {key: sent[each].contiguous() for key, each in summed.items() if each in sent},
             layout.store(reduce(torch.add, extras), dtype) if extras else None,
             past.latest(name) if past else None,
-            past.steps if past else 0,
             keeps_state=past is not None,
             keeps_activity=name in self.watched,
             keeps_traces=name in self.traced,

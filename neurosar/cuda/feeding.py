@@ -72,7 +72,7 @@ class Fed(NamedTuple):
     def drawn(cls, rates: DeviceArray, steps: int, seed: int, first: int, stream: int) -> "Fed":
         """It stands in for `draw_spikes`."""
         given = rates.tensor.contiguous()
-        spikes = kernels.poisson(given, steps, seed, first, stream, 0)
+        spikes = kernels.poisson(given, steps, seed, first, stream)
         if spikes is None:
             found = sent(draw_spikes(np.asarray(rates), steps, seed, first, stream), given.device)
             spikes = Layout.of(rates.shape[1:]).store(found, torch.int8)

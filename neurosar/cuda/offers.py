@@ -46,7 +46,6 @@ class Call(NamedTuple):
     """The sum of all other input, stored, as [steps or 1, samples, ...]."""
     state: Mapping[str, Tensor] | None
     """The `Fired.state` of the steps before, or None at rest."""
-    first_step: int
     keeps_state: bool
     keeps_activity: bool
     keeps_traces: bool

@@ -1,6 +1,6 @@
 """Everything about a network that is worked out once for a device: its kernels and their order."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import cast
 
 import numpy as np
@@ -33,14 +33,14 @@ class Plan:
         reads: The signals that each node needs. They differ from its sources where a kernel sums
             its synapses, and where weights read through a route that only flattens.
         extras: For each layer of neurons, the sources that its kernel does not sum.
-        is_checked: Whether it has given what the engine gives.
+        checked: The kinds of run in which it has given what the engine gives.
     """
 
     def __init__(self, network: Network, device: torch.device) -> None:
         self.device, self.nodes, self.spiking = device, network.by_name, network.spiking
         self.inputs, self.output, self.integer = network.inputs, network.output, network.is_integer
         self.layers, self.message_limits = layers(network), message_limits(network)
-        self.read_out, self.is_checked = network.read_out, False
+        self.read_out, self.checked = network.read_out, set[Hashable]()
         self.layouts = {node.name: Layout.of(node.shape) for node in network.nodes}
         self.reads = {node.name: self._sources(node) for node in network.nodes}
         self.loops = find_loops(self.nodes)

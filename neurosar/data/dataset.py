@@ -128,7 +128,8 @@ def checked_pixels(parts: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     """Pass images on, and fail after the last if they were all 0s and 1s stored as uint8."""
     brightest = 0
     for part in parts:
-        brightest = max(brightest, int(part.max()) if part.dtype == np.uint8 else 255)
+        if brightest <= 1:  # reading it waits for a GPU, so stop once the answer is known
+            brightest = max(brightest, int(part.max()) if part.dtype == np.uint8 else 255)
         yield part
     if brightest == 1:
         raise NeurosarError(

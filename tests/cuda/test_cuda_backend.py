@@ -241,6 +241,21 @@ def test_a_kernel_that_differs_from_the_engine_is_an_error(integer, is_stream, m
             )
 
 
+@pytest.mark.parametrize("integer", [True, False])
+def test_the_kernels_that_give_the_results_are_the_ones_checked(integer, monkeypatch):
+    network, call = converted(small(), spikes(8, 8)) if integer else small(), PlainLayer.__call__
+
+    def wrong_without_traces(self, given):
+        fired = call(self, given)
+        fired.output[:, -1, ..., 1] *= given.keeps_traces
+        return fired
+
+    monkeypatch.setattr(PlainLayer, "__call__", wrong_without_traces)
+    assert_as_the_engine(network, spikes(8, 5), record=["cells", "last"])
+    with pytest.raises(neurosar.NeurosarError, match="cuda and the engine differ"):
+        neurosar.simulate(network, spikes(8, 5), backend="cuda")
+
+
 def test_a_float_neuron_that_rounding_tips_is_no_error():
     weight = np.full((1, 12), 0.1, np.float32)
     first = behind(n.Dense, "fc", SPIKES, shape=(1,), weight=weight)
@@ -279,5 +294,5 @@ def test_what_is_missing_is_named(monkeypatch):
     with pytest.raises(neurosar.NeurosarError, match="needs an NVIDIA GPU.*TRITON_INTERPRET=1"):
         neurosar.Stream(network, backend="cuda")
     monkeypatch.setitem(sys.modules, "triton", None)
-    with pytest.raises(neurosar.NeurosarError, match=r"neurosar\[cuda\]"):
+    with pytest.raises(neurosar.NeurosarError, match=r"\.\[cuda\]"):
         neurosar.simulate(network, inputs, backend="cuda")

@@ -73,7 +73,7 @@ def by_kernel(offer, sources, samples, extra=None):
             x = x[part.start : part.stop] if len(x) > 1 else x
             given[synapses.name] = stored(x, source.shape) if is_spiking else there(x)
         state = calls[-1].state if calls else None
-        calls.append(kernel(Call(len(part), samples, given, extra, state, part.start, *[True] * 3)))
+        calls.append(kernel(Call(len(part), samples, given, extra, state, *[True] * 3)))
     assert not any(call.output[..., layout.channels :].any() for call in calls)
     found = {
         key: layout.load(torch.cat([getattr(call, key) for call in calls])).cpu().numpy()
@@ -216,5 +216,5 @@ def test_counts_are_sparse_products(slots, shape, largest):
 def test_poisson_spikes_have_the_engines_bits(shape, seed, first):
     rates = np.random.default_rng(0).random((5, *shape), np.float32)
     rates[0], rates[1] = 0, 1
-    found = kernels.poisson(there(rates), 3, seed, first, 2, first)
-    assert torch.equal(found, stored(draw_spikes(rates, 3, seed, first, 2, first), shape))
+    found = kernels.poisson(there(rates), 3, seed, first, 2)
+    assert torch.equal(found, stored(draw_spikes(rates, 3, seed, first, 2), shape))

@@ -12,12 +12,12 @@ SHARED_BYTES = 99 << 10
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("capability", [80, 90])
-def test_each_kernel_compiles_and_fits_the_card(capability):
-    command = [sys.executable, ROOT / "tests/helpers/kernel_cases.py", str(capability)]
-    environment = os.environ | {"TRITON_INTERPRET": "0"}
-    built = json.loads(subprocess.check_output(command, env=environment))
-    assert {name for name, *_ in built} == KERNELS
-    assert max(shared for _, shared, _ in built) <= SHARED_BYTES
-    on_tensor_cores = {name for name, _, products in built if products}
-    assert on_tensor_cores == {"fire", "weigh", "tally_blocks"}
+def test_each_kernel_compiles_without_a_warning_and_fits_the_cards():
+    script = ROOT / "tests/helpers/kernel_cases.py"
+    command = [sys.executable, "-W", "error::UserWarning", script, "80", "90"]
+    found = json.loads(subprocess.check_output(command, env=os.environ | {"TRITON_INTERPRET": "0"}))
+    for built in (found["80"], found["90"]):
+        assert {name for name, *_ in built} == KERNELS
+        assert max(shared for _, shared, _ in built) <= SHARED_BYTES
+        assert {name for name, _, ptx in built if "mma" in ptx} == {"fire", "weigh", "tally_blocks"}
+        assert not [name for name, _, ptx in built if "16x2" in ptx], "see tiles.wide"

@@ -1,6 +1,6 @@
 """Random layers for the GPU's kernels, and a way to compile those without a GPU.
 
-Usage: TRITON_INTERPRET=0 python kernel_cases.py CAPABILITY
+Usage: TRITON_INTERPRET=0 python kernel_cases.py CAPABILITY...
 """
 
 import json
@@ -92,16 +92,18 @@ def _launch_each_kernel():
         for synapses, source, is_spiking in offer.inflows:
             values = torch.zeros(2, 3, *source.shape)
             sources[synapses.name] = source.store(values, torch.int8) if is_spiking else values
-        call = Call(2, 3, sources, None, None, 0, *[asks_all] * 3)
-        kernel(call._replace(state=kernel(call).state) if asks_all else call)
+        call = Call(2, 3, sources, None, None, *[asks_all] * 3)
+        state = dict.fromkeys("uv", torch.zeros(3, *kernel.layout.sides, dtype=torch.int32))
+        kernel(call._replace(state=state) if asks_all else call)
 
     def convolution(channels, outputs, spiking=True):
-        image = build.add(n.Input, (channels, 9, 9), spiking=spiking)
+        image = build.add(n.Input, (channels, 34, 34), spiking=spiking)
         weight = build.weights(outputs, channels, 3, 3)
-        conv = build.add(n.Conv, (outputs, 9, 9), [image], weight=weight, padding=(1, 1))
+        conv = build.add(n.Conv, (outputs, 34, 34), [image], weight=weight, padding=(1, 1))
         return offer_of(build, replace(build.lif(conv), alpha=n.zero(), bias=n.zero()))
 
     run(convolution(128, 128))
+    run(convolution(2, 32))
     run(convolution(2, 32, spiking=False), asks_all=True)
     ahead = build.dense(build.add(n.Input, (80,), spiking=False), 256)
     back = build.dense(ahead, 256)
@@ -112,11 +114,11 @@ def _launch_each_kernel():
     matrix = csr_array(np.ones((3, maps.row), np.int64))
     kernels.tally(matrix, device)(spikes.reshape(6, -1))
     kernels.combine(matrix, device)(spikes.reshape(6, -1).int())
-    kernels.poisson(torch.zeros(3, 2, 9, 9), 2, 1 << 63, 0, 0, 0)
+    kernels.poisson(torch.zeros(3, 2, 9, 9), 2, 1 << 63, 0, 0)
 
 
 def compiled_for(capability, work):
-    """What Triton builds for such a GPU in place of each launch. It changes Triton for good."""
+    """What Triton builds for such a GPU in place of each launch. It replaces Triton's driver."""
     built, launch = [], triton.JITFunction.run
     gpu = SimpleNamespace(
         get_current_device=lambda: capability,
@@ -128,9 +130,13 @@ def compiled_for(capability, work):
         launch(*given, warmup=True, **options)
     )
     work()
+    triton.JITFunction.run = launch
     return built
 
 
 if __name__ == "__main__":
-    found = compiled_for(int(sys.argv[1]), _launch_each_kernel)
-    print(json.dumps([(k.name, k.metadata.shared, k.asm["ptx"].count("mma")) for k in found]))
+    found = {}
+    for capability in sys.argv[1:]:
+        built = compiled_for(int(capability), _launch_each_kernel)
+        found[capability] = [(each.name, each.metadata.shared, each.asm["ptx"]) for each in built]
+    print(json.dumps(found))

@@ -9,7 +9,7 @@ import triton.language as tl
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from neurosar.cuda.kernels.tiles import LARGEST_OFFSET
+from neurosar.cuda.kernels.tiles import LARGEST_OFFSET, UNFUSED
 
 _SLOTS = tl.constexpr(64)
 _PLACES = tl.constexpr(128)
@@ -89,7 +89,8 @@ def tally(matrix: csr_array, device: torch.device) -> Callable[[Tensor], Tensor]
     def tallied(flags: Tensor) -> Tensor:
         totals = flags.new_zeros((len(flags), width), dtype=torch.int32)
         grid = (triton.cdiv(len(flags), _SLOTS.value) * len(runs),)
-        tally_blocks[grid](flags.contiguous(), *tables, totals, len(flags), len(runs), row, width)
+        sizes = len(flags), len(runs), row, width
+        tally_blocks[grid](flags.contiguous(), *tables, totals, *sizes, **UNFUSED)
         return totals
 
     return tallied
@@ -134,7 +135,7 @@ def combine(matrix: csr_array, device: torch.device) -> Callable[[Tensor], Tenso
     def combined(totals: Tensor) -> Tensor:
         counts = totals.new_zeros((height, len(totals)), dtype=torch.int64)
         grid = (triton.cdiv(len(totals), _SLOTS.value) * groups,)
-        combine_pieces[grid](totals.T.contiguous(), *tables, counts, len(totals), groups)
+        combine_pieces[grid](totals.T.contiguous(), *tables, counts, len(totals), groups, **UNFUSED)
         return counts.T
 
     return combined

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from neurosar.cuda.kernels.tiles import Tile, located, places
+from neurosar.cuda.kernels.tiles import UNFUSED, Tile, located, places
 from neurosar.cuda.layout import Layout
 
 _GOLDEN = tl.constexpr(0x9E3779B97F4A7C15)
@@ -18,7 +18,7 @@ def _mix(x: tl.tensor) -> tl.tensor:
     return x ^ (x >> 31)
 
 
-@triton.jit(do_not_specialize=["steps", "samples", "seed", "stream", "first_sample", "first_step"])
+@triton.jit(do_not_specialize=["steps", "samples", "seed", "stream", "first_sample"])
 def draw(
     rates: tl.tensor,
     out: tl.tensor,
@@ -27,7 +27,6 @@ def draw(
     seed: tl.tensor,
     stream: tl.tensor,
     first_sample: tl.tensor,
-    first_step: tl.tensor,
     CHANNELS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
@@ -39,7 +38,7 @@ def draw(
     key = _mix(_mix(seed.to(tl.uint64) + _GOLDEN) + stream.to(tl.uint64))
     keys = _mix(key + (first_sample + slot + image).to(tl.uint64))[:, None]
     for step in range(steps):
-        now = _mix(keys + (first_step.to(tl.int64) + step + 1).to(tl.uint64) * _GOLDEN)
+        now = _mix(keys + tl.cast(step + 1, tl.uint64) * _GOLDEN)
         level = (_mix(now + place.to(tl.uint64) * _GOLDEN) >> 40).to(tl.int32).to(tl.float32)
         tl.store(
             out + slot * (TILE.pixels * TILE.stored) + at, (level < levels).to(tl.int8), exists
@@ -47,9 +46,7 @@ def draw(
         slot += samples
 
 
-def poisson(
-    rates: Tensor, steps: int, seed: int, first: int, stream: int, first_step: int
-) -> Tensor | None:
+def poisson(rates: Tensor, steps: int, seed: int, first: int, stream: int) -> Tensor | None:
     """What `draw_spikes` gives for float32 rates [samples, *shape], as stored spikes."""
     layout = Layout.of(tuple(rates.shape[1:]))
     columns = min(32, triton.next_power_of_2(layout.stored))
@@ -57,6 +54,6 @@ def poisson(
     if not tile.reaches(layout.row):
         return None
     out = rates.new_empty((steps, len(rates), *layout.sides), dtype=torch.int8)
-    numbers = map(int, (steps, len(rates), seed, stream, first, first_step))
-    draw[tile.grid(len(rates))](rates.contiguous(), out, *numbers, layout.channels, tile)
+    numbers = map(int, (steps, len(rates), seed, stream, first))
+    draw[tile.grid(len(rates))](rates.contiguous(), out, *numbers, layout.channels, tile, **UNFUSED)
     return out

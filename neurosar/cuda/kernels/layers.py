@@ -9,7 +9,7 @@ from torch import Tensor
 
 from neurosar.cuda.kernels.neuron import model_of, parameters, step
 from neurosar.cuda.kernels.products import Matrix, Product, matrix_of, spike_sums, tile_of
-from neurosar.cuda.kernels.tiles import Tile, blank, located, places
+from neurosar.cuda.kernels.tiles import UNFUSED, Tile, blank, located, places
 from neurosar.cuda.layout import Layout
 from neurosar.cuda.offers import Call, Fired, Inflow, Layer, LayerKernel
 from neurosar.network.lif import LIF, LIF_PARAMETERS
@@ -132,8 +132,7 @@ class _Layer:
         arriving = largest_input(node, known) if is_bounded else None
         self.model, self.table = model_of(node, arriving, device)
 
-        # Without fused multiplication and addition, floats round as they do in NumPy.
-        self.options: dict[str, int] = {"enable_fp_fusion": False}
+        self.options = dict(UNFUSED)
         if back:
             columns = triton.next_power_of_2(layout.stored)
             self.tile = Tile.of(1, layout.stored, 16, columns)

@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from neurosar.cuda.kernels.tiles import Tile, blank, located, places
+from neurosar.cuda.kernels.tiles import UNFUSED, Tile, blank, located, places, wide
 from neurosar.cuda.layout import Layout
 from neurosar.network.nodes import Pool
 from neurosar.network.windows import on_map
@@ -45,7 +45,7 @@ def any_in_window(
     for down in range(FORM.taps_down):
         i = tl.load(rows + pixel // FORM.out_width * FORM.taps_down + down)
         for along in range(FORM.taps_along):
-            j = tl.load(columns + pixel % FORM.out_width * FORM.taps_along + along)
+            j = tl.load(columns + wide(pixel % FORM.out_width) * FORM.taps_along + along)
             start = ((image * FORM.height + i) * FORM.width + j) * FORM.words
             inside = (is_row & (i < FORM.height) & (j < FORM.width))[:, None]
             found |= tl.load(x + start[:, None] + word[None, :], inside & (word < FORM.words), 0)
@@ -74,7 +74,7 @@ def pool(node: Pool, source: Layout, device: torch.device) -> Callable[[Tensor],
         out = spikes.new_empty((*spikes.shape[:2], *layout.sides))
         x, packed = (each.reshape(-1).view(_WORDS[size]) for each in (spikes, out))
         slots = spikes.shape[0] * spikes.shape[1]
-        any_in_window[tile.grid(slots)](x, rows, columns, packed, slots, form, tile)
+        any_in_window[tile.grid(slots)](x, rows, columns, packed, slots, form, tile, **UNFUSED)
         return out
 
     return pooled

@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from neurosar.cuda.kernels.tiles import LARGEST_OFFSET, Tile, blank, located, places
+from neurosar.cuda.kernels.tiles import LARGEST_OFFSET, UNFUSED, Tile, blank, located, places, wide
 from neurosar.cuda.kernels.weights import Digits, as_digits
 from neurosar.cuda.layout import Layout
 from neurosar.cuda.offers import Inflow
@@ -68,7 +68,7 @@ def _product(
     DEPTH: tl.constexpr = FORM.depth
     image, pixel, channel, is_row = where
     top = (pixel // FORM.width * FORM.down.stride - FORM.down.padding)[:, None]
-    left = (pixel % FORM.width * FORM.along.stride - FORM.along.padding)[:, None]
+    left = (wide(pixel % FORM.width) * FORM.along.stride - FORM.along.padding)[:, None]
     sums = blank(tl.int32 if FORM.is_spiking or FORM.is_integer else tl.float32, TILE)
     for start in range(0, FORM.terms, DEPTH):
         term = tl.multiple_of(start, DEPTH) + tl.arange(0, DEPTH)
@@ -81,7 +81,7 @@ def _product(
             tap, inner = 0, term
             inside = is_row[:, None] & (term < FORM.channels)[None, :]
         else:
-            tap, inner = (term // FORM.channels)[None, :], term % FORM.channels
+            tap, inner = (wide(term) // FORM.channels)[None, :], wide(term) % FORM.channels
             inside = is_row[:, None] & (tap < FORM.down.taps * FORM.along.taps)
         i = top + tap // FORM.along.taps * FORM.down.dilation
         j = left + tap % FORM.along.taps * FORM.along.dilation
@@ -279,7 +279,7 @@ class Product:
         out = source.new_empty((*source.shape[:2], *self.sides), dtype=self.dtype)
         slots = source.shape[0] * source.shape[1]
         given = source.contiguous(), self.weights, self.units, extremes
-        weigh[self.tile.grid(slots)](*given, out, slots, self.form, self.tile)
+        weigh[self.tile.grid(slots)](*given, out, slots, self.form, self.tile, **UNFUSED)
         return out
 
 

@@ -6,6 +6,8 @@ import triton
 import triton.language as tl
 
 LARGEST_OFFSET = (1 << 31) - 1
+UNFUSED: dict[str, int] = {"enable_fp_fusion": False}
+"""Floats then round as they do in NumPy. Every launch says so, or Triton 3.9 would warn."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,16 @@ class Tile:
 
 
 @triton.jit
+def wide(index: tl.tensor) -> tl.tensor:
+    """Add a zero that the compiler cannot see, so that it keeps this index in 32 bits.
+
+    It would pack small ones in pairs, and ptxas 12.8 and 12.9 can add such pairs wrongly for an
+    H100 (github.com/triton-lang/triton/issues/11581). The factor keeps what is known of alignment.
+    """
+    return index + tl.program_id(1) * 1024
+
+
+@triton.jit
 def located(images: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
     """This program's first image, each row's image from there on and pixel, and its channels.
 
@@ -41,10 +53,10 @@ def located(images: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
     """
     start = (tl.program_id(0) // TILE.across).to(tl.int64) * TILE.rows
     first = start // TILE.pixels
-    row = (start % TILE.pixels).to(tl.int32) + tl.arange(0, TILE.rows)
+    row = wide((start % TILE.pixels).to(tl.int32)) + tl.arange(0, TILE.rows)
     image = row // TILE.pixels
     channel = tl.program_id(0) % TILE.across * TILE.columns + tl.arange(0, TILE.columns)
-    return first, image, row % TILE.pixels, channel, first + image < images
+    return first, image, wide(row % TILE.pixels), channel, first + image < images
 
 
 @triton.jit
