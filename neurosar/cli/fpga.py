@@ -26,7 +26,15 @@ def fpga(
     method: Annotated[str, Option(help=f"auto, {', '.join(METHODS)}.")] = "auto",
     objective: Annotated[str, Option(help="What to minimise: latency or energy.")] = "latency",
     batch: Annotated[str, Option(help="Images that go through a layer together, or auto.")] = "1",
-    bits: Annotated[int | None, Option(help="Activation and weight width. [default: 16]")] = None,
+    bits: Annotated[
+        int | None, Option(help="All layers' width. By default 16, or with data 8 or 16 for each.")
+    ] = None,
+    max_changed: Annotated[
+        float | None,
+        Option(
+            help="The share of the answers that widths and methods may change. [default: 0.005]"
+        ),
+    ] = None,
     compare: Annotated[
         bool | None,
         Option(help="Also search each method's own best design. By default, for plain auto."),
@@ -68,7 +76,7 @@ def fpga(
     p: Annotated[int | None, Option("--p", help="Pin p: p x p tiles share a transform.")] = None,
     spectra: Annotated[str | None, Option(help="Pin kernel spectra: stored or on-chip.")] = None,
     design: Annotated[
-        Path | None, Option(help="Pin the design: a YAML file, or an earlier run.")
+        Path | None, Option(help="Pin the design: b4096, a YAML file, or an earlier run.")
     ] = None,
     save_design: Annotated[Path | None, Option(help="Write the design as YAML, to edit.")] = None,
     as_json: AsJson = False,

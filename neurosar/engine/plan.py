@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from copy import copy
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -112,6 +113,12 @@ class Plan:
             room = _LOOP_BYTES * TILE // (self.tile_bytes * steps)
             samples = max(samples, min(_LOOP_SAMPLES, room))
         return samples
+
+    @cached_property
+    def workload(self) -> list[tuple[float, int]]:
+        """For each layer, a guess at its cycles for a slot, and the most shares it can have."""
+        found = [(each.cycles / TILE, each.most_shares) for each in self.populations.values()]
+        return found + [(x.cycles, TILE if x.can_be_shared else 1) for x in self.graded.values()]
 
     def listing(self, node: n.Node) -> GradedSynapses | None:
         """What sums the values that reach these synapses one by one, if anything can."""

@@ -12,18 +12,20 @@ from pydantic import TypeAdapter
 
 from neurosar.errors import NeurosarError, some_names
 from neurosar.findings import Finding, findings_in, notes_to_store, stored_notes
+from neurosar.fpga.deployment import Deployment
 from neurosar.fpga.design import Design, Dram, Plan
-from neurosar.fpga.graph import Cnn, CnnLayer, Conv, ConvShape, Host, Pool, Shape
+from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, ConvShape, Host, Pool, Shape
 from neurosar.fpga.schedule.counts import Counts, Schedule
 from neurosar.fpga.task import Task
-from neurosar.runs.answers import is_constant, task_findings
+from neurosar.runs.answers import is_constant, kept_share, task_findings
 from neurosar.runs.provenance import Provenance, digest_members
 from neurosar.support import container
 from neurosar.targets.fpga import Fpga
 
 KIND = "FPGA run"
 VERSION = 3
-"""The version of the file format. Version 1 has no typed findings, and 2 no store or host."""
+"""The version of the file format. Version 1 has no typed findings, and 2 no store, host or
+quantised network."""
 
 _TOO_COARSE = 0.1
 """The share of changed predictions, or the relative error, above which a finding warns."""
@@ -61,7 +63,7 @@ class LayerShape:
 class FpgaRun:
     """What `neurosar.fpga.emulate` found for a CNN on an FPGA.
 
-    It holds counts and outputs, but no weights and no energies: `neurosar.report` prices it.
+    It holds counts and outputs, but no energies: `neurosar.report` prices it.
 
     Attributes:
         network: The name of the CNN.
@@ -78,6 +80,8 @@ class FpgaRun:
             is None, like `float_output` and `overflows`.
         float_output: The outputs of the same network in floating point.
         overflows: For each layer, how many values saturated or wrapped in all samples together.
+        deployment: The quantised network and a few maps, for `neurosar.export` and `neurosar.rtl`.
+            Without data it is None.
         task: How the outputs become `predictions`.
         labels: The true answer for each sample, or None if there are no metrics to give.
         classes: The names of the classes, if they are known.
@@ -111,6 +115,7 @@ class FpgaRun:
     output: np.ndarray | None = None
     float_output: np.ndarray | None = None
     overflows: dict[str, int] | None = None
+    deployment: Deployment | None = None
     task: Task = field(default_factory=Task)
     labels: np.ndarray | None = None
     classes: tuple[str, ...] | None = None
@@ -141,7 +146,6 @@ class FpgaRun:
             **members: Any further attributes of the run.
         """
         # Opening a run needs none of the emulator.
-        from neurosar.fpga.resources import as_built
         from neurosar.fpga.schedule.counting import count_network
         from neurosar.fpga.what_if import what_if_drams
 
@@ -149,7 +153,6 @@ class FpgaRun:
             counts = count_network(cnn, schedule.design, schedule.plans, schedule.batch, dram)
             return sum(each.cycles for each in counts.values())
 
-        hardware = as_built(hardware, schedule.design)
         digest = hashlib.sha256(str(cnn.input_shape).encode())
         for layer in cnn.layers:
             digest.update(repr((layer.inputs, layer.activation, layer.shape)).encode())
@@ -232,10 +235,9 @@ class FpgaRun:
 
         It is None without classes, and where it says nothing because both only ever give one class.
         """
-        if self.output is None or (exact := self.float_output) is None:
+        if (exact := self.float_output) is None or not self.task.has_classes(exact):
             return None
-        is_counted = self.task.has_answers(exact) and self.task.readout(exact).task != "regression"
-        return self.task.kept(exact, self.output) if is_counted else None
+        return kept_share(self.float_predictions.ravel(), self.predictions.ravel(), exact)
 
     @property
     def output_error(self) -> float | None:
@@ -248,10 +250,24 @@ class FpgaRun:
         error, size = (np.square(each, dtype=float).sum() for each in (self.output - exact, exact))
         return float(np.sqrt(error / size))
 
+    def _overflow_findings(self) -> Iterator[Finding]:
+        """Ranges are chosen to saturate a few values, though under half of one word's share."""
+        if self.output is None or not (overflows := self.overflows):
+            return
+        shapes = {INPUT: self.input_shape} | {name: e.shape for name, e in self.layers.items()}
+        meant = len(self.output) / 2 ** (self.design.words.activation + 1)
+        beyond = [name for name in overflows if overflows[name] > meant * np.prod(shapes[name])]
+        if worst := sorted(beyond, key=lambda name: -overflows[name]):
+            yield Finding(
+                "overflow",
+                f"{sum(overflows.values()):,} values saturated or wrapped, as they would on the "
+                f"FPGA, in {some_names(worst)}. The accuracy includes their effect.",
+            )
+
     @property
     def findings(self) -> tuple[Finding, ...]:
         """The notes that qualify the run's figures, the serious ones first."""
-        found = [*_overflow_findings(self.overflows or {})]
+        found = [*self._overflow_findings()]
         found += _precision_findings(self.same_predictions, self.output_error)
         if self.float_output is not None and is_constant(self.float_output):
             text = "The model gives the same output for every image. Check its weights and input."
@@ -273,30 +289,24 @@ class FpgaRun:
         Raises:
             NeurosarError: The file cannot be written, or is one of the run's own inputs.
         """
-        content = _converted(vars(self), partial(TypeAdapter.dump_python, warnings=False))
-        container.write(
-            Path(path), KIND, VERSION, content | {"notes": notes_to_store(self.notes)}, self
-        )
+        members = vars(self) | {"deployment": None}
+        content = _converted(members, partial(TypeAdapter.dump_python, warnings=False))
+        content["notes"] = notes_to_store(self.notes)
+        content["deployment"] = self.deployment and self.deployment.as_content()
+        container.write(Path(path), KIND, VERSION, content, self)
 
 
 def fpga_run_from(content: dict[str, Any]) -> FpgaRun:
     """Rebuilds a run from the content of its file."""
-    members = _converted(content | {"notes": ()}, TypeAdapter.validate_python)
+    members = _converted(content | {"notes": (), "deployment": None}, TypeAdapter.validate_python)
+    if stored := content.get("deployment"):
+        members["deployment"] = Deployment.from_content(stored)
     return replace(FpgaRun(**members), notes=stored_notes(content["notes"], content["data"]))
 
 
 def load_fpga_run(path: Path) -> FpgaRun:
     with container.stored(path, {KIND: VERSION}) as (_, content):
         return fpga_run_from(content)
-
-
-def _overflow_findings(overflows: dict[str, int]) -> Iterator[Finding]:
-    if worst := sorted(filter(overflows.get, overflows), key=lambda name: -overflows[name]):
-        yield Finding(
-            "overflow",
-            f"{sum(overflows.values()):,} values saturated or wrapped, as they would on the FPGA, "
-            f"in {some_names(worst)}. The accuracy includes their effect.",
-        )
 
 
 def _precision_findings(same: float | None, error: float | None) -> Iterator[Finding]:

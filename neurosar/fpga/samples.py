@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_128
@@ -51,12 +51,12 @@ def shape_of(dataset: Dataset, asked: Shape | None = None) -> Shape:
 def _has_channels_last(dataset: Dataset, subject: Subject) -> bool:
     """Refuse images of another shape. Only a model with its channels last takes them so."""
     sizes, (channels, *places) = list(dataset.arrays[0].shape), subject.cnn.input_shape
-    is_last = sizes[1:] == [*places, channels]
+    is_last = [1, *sizes[1:]][-3:] == [*places, channels]
     if is_last and subject.takes_channels_last:
         return True
     if [1, *sizes[1:]][-3:] == [channels, *places]:
         return False
-    is_last = is_last or (len(sizes) == 4 and has_channels_last(image_shape(sizes[1:])))
+    is_last = len(sizes) == 4 and (is_last or has_channels_last(image_shape(sizes[1:])))
     is_misplaced = is_last and not subject.takes_channels_last
     advice = "Move the channels first." if is_misplaced else "Images are never resized here."
     raise NeurosarError(
@@ -86,6 +86,22 @@ def normalisation_of(mean: object, std: object, channels: int) -> Normalisation 
             f"Give both mean and std, each as one number or {channels}, with std above 0."
         )
     return tuple(given[0].tolist()), tuple(given[1].tolist())
+
+
+class Survey(NamedTuple):
+    ranging: np.ndarray
+    """The images that set the ranges."""
+    trial: np.ndarray
+    """The images on which choices are tried. They are others, if there are enough."""
+    used: np.ndarray
+    """The numbers of all these images."""
+    digest: str
+    """The hash of all images."""
+
+
+def _spread(numbers: np.ndarray) -> np.ndarray:
+    places = np.linspace(0, len(numbers) - 1, min(len(numbers), CALIBRATION_IMAGES))
+    return numbers[places.round().astype(int)]
 
 
 @dataclass(frozen=True)
@@ -138,7 +154,7 @@ class Samples:
     def batches(self, size: int) -> Iterator[np.ndarray]:
         done = 0
         for part in pixels_of(self._first(size)):
-            part = np.moveaxis(part, 3, 1) if self.has_channels_last else part
+            part = np.moveaxis(part, -1, 1) if self.has_channels_last else part
             images = part.reshape(len(part), *self.shape)
             self._check(images, done)
             if self.normalisation:
@@ -175,17 +191,20 @@ class Samples:
                 "uint8, which is read as pixel / 255, or pass them normalised already."
             )
 
-    def survey(self) -> tuple[np.ndarray, str]:
-        """Check every image. Give some that are evenly spread, and the hash of all."""
-        chosen = np.linspace(0, self.count - 1, min(self.count, CALIBRATION_IMAGES)).round()
-        digest, kept, size = xxh3_128(), [], _READ_TOGETHER
+    def survey(self) -> Survey:
+        """Check every image, and keep some that are evenly spread."""
+        ranging = _spread(np.arange(self.count))
+        others = _spread(np.delete(np.arange(self.count), ranging))
+        used, digest, kept, size = np.union1d(ranging, others), xxh3_128(), [], _READ_TOGETHER
         for index, images in enumerate(self.batches(size)):
             digest.update(images.data)
-            kept.append(images[np.isin(index * size + np.arange(len(images)), chosen)])
-        return np.concatenate(kept), digest.hexdigest()
+            kept.append(images[np.isin(index * size + np.arange(len(images)), used)])
+        images, is_ranging = np.concatenate(kept), np.isin(used, ranging)
+        trial = images[~is_ranging] if len(others) == CALIBRATION_IMAGES else images
+        return Survey(images[is_ranging], trial, used, digest.hexdigest())
 
     def labelled(
-        self, subject: Subject, labels: object, readout: object
+        self, subject: Subject, labels: object, readout: object = None
     ) -> tuple[dict[str, Any], list[str]]:
         """Give a run's task, its labels in the form of the answers and its classes, and notes."""
         dataset = self.dataset

@@ -12,7 +12,10 @@ import torch
 from places import ROOT, STORED
 
 import neurosar
+from neurosar.fpga.design_file import load_design
+from neurosar.fpga.resources import dram_of
 from neurosar.lava.stock import broken_rules
+from neurosar.rtl.samples import cases_of_run
 from neurosar.sweeps.store import read_record
 from neurosar.targets import load_target
 from neurosar.targets.fpga import load_fpga
@@ -44,6 +47,18 @@ def test_a_hardware_file_with_calibrated_prices_ranges_and_a_port():
 def test_an_fpga_hardware_file_with_a_port():
     fpga = load_fpga(STORED / "fpga-hardware-v2.yaml")
     assert (fpga.name, fpga.port.bandwidth.si, fpga.port.bit_energy.value) == ("my-board", 1e9, 75)
+
+
+def test_an_fpga_hardware_file_with_a_host_and_a_range():
+    fpga = load_fpga(STORED / "fpga-hardware-v3.yaml")
+    assert (fpga.host.call.value, fpga.energy.static_power.covers) == (100, "board")
+    assert fpga.uncertainty.time.value == (0.68, 1.52)
+
+
+def test_a_design_with_a_store_a_clock_and_a_wider_layer():
+    design = load_design(STORED / "design-v2.yaml")
+    assert (design.array.paired, design.store.maps, design.clock.si) == (True, 524_288, 281e6)
+    assert dict(design.widths) == {"conv": 16}
 
 
 def codes(result):
@@ -241,3 +256,14 @@ def test_an_unfinished_training_run_resumes(tmp_path):
     resumed, whole = trained(tmp_path / "model.pt", resume=True), trained(None)
     assert resumed.resumed_after == 1
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict())
+
+
+def test_an_fpga_run_with_its_quantised_network():
+    """Its one FFT layer gives the stored outputs from the stored weights and inputs."""
+    run = neurosar.load(STORED / "fpga-run-v3.h5")
+    [case], notes = cases_of_run(run, (), dram_of(run.hardware))
+    assert "its own weights" in notes[0]
+    scale = np.float32(run.deployment.cnn.layers[-1].grid.scale)
+    assert case.outputs.shape == (2, 2, 4, 4)
+    assert case.outputs.std() > 10
+    np.testing.assert_array_equal(case.outputs.astype(np.float32) * scale, run.output[:2])

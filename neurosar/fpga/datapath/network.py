@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +13,17 @@ from neurosar.fpga.datapath.fft_layer import FftLayer
 from neurosar.fpga.datapath.integers import Overflows, peak, word_type
 from neurosar.fpga.datapath.quantiser import is_quantised, quantise
 from neurosar.fpga.datapath.requantiser import Limits, activated, first_grid, has_table, is_free
+from neurosar.fpga.datapath.tables import Table
 from neurosar.fpga.datapath.vector_layers import VectorLayer
 from neurosar.fpga.datapath.weights import Weights
+from neurosar.fpga.deployment import Deployment
 from neurosar.fpga.design import Design, Plan
 from neurosar.fpga.evaluate import operate, walk
 from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, Grid, Host
 from neurosar.fpga.schedule.counting import layout_of
 from neurosar.fpga.schedule.fft_layout import FftLayout
 from neurosar.fpga.schedule.nest import naming_layer
+from neurosar.fpga.subject import Normalisation
 from neurosar.fpga.widths import layer_designs, map_widths
 
 MAX_SPECTRA_BYTES = 8 << 30
@@ -112,7 +114,7 @@ class Datapath:
             _check_width(f"The map '{name}'", grid.bits, bits[name])
         layers = [layer for layer in self.quantised.layers if not is_free(layer)]
         self.units = {layer.name: self._unit(layer) for layer in layers}
-        self._tables = {layer.name: _table(layer) for layer in layers if has_table(layer)}
+        self._tables = {layer.name: Table.of(layer) for layer in layers if has_table(layer)}
 
     def _calibrated(self, given: Images | Calibration | None) -> Calibration:
         if isinstance(given, Calibration):
@@ -152,21 +154,31 @@ class Datapath:
         return self._seen.units[name][1]
 
     def _convolution(self, layer: CnnLayer, given: Grid) -> Unit:
-        name, conv, made = layer.name, layer.operation, first_grid(layer)
-        assert isinstance(conv, Conv)
+        name, made = layer.name, first_grid(layer)
         weights, words = Weights.of(self.quantised, layer), self._words[name]
         _check_width(f"Layer '{name}'", weights.bits, words.weight)
         layout, limits = self._layouts[name], Limits.of(layer)
         if not isinstance(layout, FftLayout):
             direct = DirectLayer.of(weights, layout.shape, words, given, limits)
             return WinogradLayer.of(direct, layout.winograd, given) if layout.winograd else direct
-        weight, bias = conv.weight * (given.scale / made.scale), conv.bias / made.scale
-        conv = replace(conv, weight=weight, bias=bias, weight_scale=None)
         samples = self._seen.samples[name] / given.scale
         sums, room = peak(self._seen.sums[name]) / made.scale, 2 ** max(self._headroom or 0, 1)
-        return FftLayer.of(
-            conv, layout, words, samples, sums, room, limits, (given.zero, made.zero)
-        )
+        return FftLayer.in_network(self.quantised, layer, layout, words, samples, sums, room)
+
+    def deployment(self, images: np.ndarray, normalisation: Normalisation | None) -> Deployment:
+        """Returns the quantised network, with what each FFT layer reads for these few images."""
+        units = {name: unit for name, unit in self.units.items() if isinstance(unit, FftLayer)}
+        read = {}
+
+        def step(layer: CnnLayer, inputs: list[np.ndarray]) -> np.ndarray:
+            if layer.name in units:
+                read[layer.name] = np.ascontiguousarray(inputs[0])
+            return self.compute(layer, inputs)
+
+        if units:
+            walk(self.cnn, self.steps_of(images), step)
+        reaches = {name: float(unit.reach) for name, unit in units.items()}
+        return Deployment(self.quantised, normalisation, read, reaches)
 
     def steps_of(
         self, values: np.ndarray, name: str = INPUT, overflows: Overflows | None = None
@@ -185,9 +197,8 @@ class Datapath:
         if is_free(layer):
             return operate(self.cnn, layer, inputs)
         made, found = self.units[layer.name].run(*inputs)
-        if (table := self._tables.get(layer.name)) is not None:
-            looked_up = np.moveaxis(table[np.moveaxis(made, 1, 3)], 3, 1)
-            made = found.clip(looked_up, *self.quantised.grids[layer.name].ends, "activation")
+        if table := self._tables.get(layer.name):
+            made = table.run(made, found)
         if overflows is not None:
             overflows.update(found)
         return made
@@ -248,14 +259,3 @@ def _check_width(what: str, bits: int, most: int) -> None:
             f"{what} is quantised to {bits} bits already, and the design has {most}. "
             f"Use {bits} bits, or the float model."
         )
-
-
-def _table(layer: CnnLayer) -> np.ndarray:
-    """Computes the activation of every word. Negative words index it from its end.
-
-    The entries are not yet saturated, so that each use of one that overflows is counted.
-    """
-    assert layer.grid
-    grid = first_grid(layer)
-    low, high = grid.ends
-    return layer.grid.steps(activated(layer, np.r_[: high + 1, low:0] * grid.scale))

@@ -73,6 +73,9 @@ def import_cnn(
         images = torch.rand(2, *shape, generator=seeded, dtype=torch.float32)
         images[1] = 4 * images[1] - 2
         signed = output_of(model, name, images[1:].clone()).clone()
+        if not signed.isfinite().all():  # A logarithm or a root of the image takes no negative one.
+            images[1] = 1 - images[0] / 2
+            signed = output_of(model, name, images[1:].clone()).clone()
         if not signed.isfinite().all():
             raise NeurosarError(f"{name} gives NaN or infinity on a test image. Check its weights.")
         unloaded = unloaded_tensors(model) if is_loaded else {}
@@ -125,8 +128,8 @@ def _notes(cnn: Cnn, merged_branches: int) -> tuple[str, ...]:
     if operators := dict.fromkeys(name for each in hosts.values() for name in each.operators):
         text = (
             f"The accelerator lacks {', '.join(operators)}, so the host computes "
-            f"{some_names(list(hosts))} in floating point. The transfers are counted. The host's "
-            "own time and energy for that work are left out, so the real ones are higher."
+            f"{some_names(list(hosts))} in floating point. The transfers and the host's calls are "
+            "counted. Its computing is left out, so the real time and energy are higher."
         )
         notes.append(Finding("host-work", text))
     if cnn.other_outputs:
