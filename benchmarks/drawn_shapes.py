@@ -9,6 +9,7 @@ import torch
 from peers import Stack, leaky
 from torch import nn
 
+RATE = 0.1
 _WORK = 6e9
 """The multiplications of snnTorch for all samples of a case. It sets how many there are."""
 _INPUT_VALUES, _MOST_SAMPLES = 2e7, 1024
@@ -21,7 +22,7 @@ class Case(NamedTuple):
     samples: int
     given: str = "spikes"
     """What the input is: "spikes", "real values" or a "real still image"."""
-    rate: float = 0.1
+    rate: float = RATE
     """The share of inputs and neurons that fire in a step."""
 
 

@@ -26,8 +26,9 @@ import peers
 import rivals
 import torch
 import triton
+from drawn_shapes import RATE
 from reference import load_reference
-from shapes import NETWORKS, RATE
+from shapes import NETWORKS
 from timing import best_seconds, header, row
 
 import neurosar
@@ -78,7 +79,7 @@ def works(networks, folder, device):
 def counted(run):
     """Everything that a run has found."""
     tallies = [each for layer in run.layers.values() for each in astuple(layer)]
-    return [run.output, run.cores.counts, *tallies]
+    return [run.output, run.cores.counts, run.raster.spikes, run.provenance.hashes, *tallies]
 
 
 def ours(work):
@@ -139,7 +140,8 @@ def main():
     results = []
     for work in works(SMALL if asked.small else LARGE, asked.folder, device):
         is_equal, times = attempt(work.name, ours, work) or (False, {})
-        print(f"{work.name}: {'equal' if is_equal else 'NOT equal'} to the engine", flush=True)
+        verdict = f"{'equal' if is_equal else 'NOT equal'} to the engine" if times else "FAILED"
+        print(f"{work.name}: {verdict}", flush=True)
         results.append((work, is_equal, times))
     chosen = rivals.available(rivals.ON_GPU, not asked.no_compile)
     for (name, peer), (work, _, times) in product(chosen.items(), results):

@@ -53,9 +53,10 @@ def measure(path, spikes):
 def networks(folder, compact):
     """Each with its name, not yet mapped, and input that it was not calibrated on."""
     import torch
+    from drawn_shapes import RATE
     from peers import set_firing_rates
     from reference import load_reference
-    from shapes import NETWORKS, RATE
+    from shapes import NETWORKS
 
     for is_large, target in product((False, True), ("loihi2", "loihi1")):
         model, spikes, _ = load_reference(folder)

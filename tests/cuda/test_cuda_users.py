@@ -58,7 +58,7 @@ def test_a_sweep_converts_and_simulates_there(network, tmp_path, monkeypatch):
     grid = {key: str(tmp_path / name) for key, name in files.items()}
     grid |= {"target": "loihi2", "steps": 4, "dt": 1e-3, "backend": ["engine", "cuda"]}
     decline_kernels(monkeypatch)
-    neurosar.sweep({"grid": grid}, tmp_path / "out", workers=1)
+    neurosar.sweep({"grid": grid}, tmp_path / "out", workers=0)
     runs = {run.backend: run for run in map(neurosar.load, tmp_path.rglob("run.h5"))}
     assert runs["engine"].output.any()
     assert_array_equal(runs["cuda"].output, runs["engine"].output)

@@ -1,7 +1,6 @@
 """Importing this spares Triton's interpreter two thirds of its work, none of which has a result."""
 
 from dataclasses import replace
-from functools import cache
 
 from triton.runtime import interpreter
 
@@ -17,4 +16,3 @@ def _called(function, *given, **named):
 interpreter.InterpretedFunction.__call__ = _called
 # It repeats all arithmetic in 64 bits, for assertions that it then leaves out.
 _builder.options = replace(_builder.options, sanitize_overflow=False)
-interpreter._get_np_dtype = cache(interpreter._get_np_dtype)
