@@ -95,7 +95,7 @@ def test_files_of_every_released_format_still_open():
     assert_equal(vars(run.traces["b"]), vars(old.traces["b"]))
     assert_equal(run.output, old.output)
     hardware = stored / "hardware-v1.yaml"
-    run = replace(run, raster=None, provenance=None, float_values=None)
+    run = replace(run, raster=None, provenance=None, original_scores=None)
     assert neurosar.report(run, hardware) == neurosar.report(old, hardware)
     assert neurosar.report(old).energy == pytest.approx(1.130534e-07, rel=1e-9, abs=0)
 
