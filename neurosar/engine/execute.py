@@ -234,7 +234,7 @@ def _feed_values(plan: Plan, batch: Batch, node: n.Input, given: np.ndarray) -> 
 def _still_values(plan: Plan, node: n.Input, given: np.ndarray) -> np.ndarray:
     """What `input_values` gives for a single step, or its error for input that is not valid."""
     if len(given) == 1 and given.dtype == np.float32 and plan.integer:
-        flat = np.require(given[0].reshape(-1, node.size), requirements="CAW")
+        flat = np.require(given[0].reshape(-1, node.size), requirements=["C", "A", "W"])
         rows, unread = np.empty(flat.shape, np.int32), np.empty(flat.shape, np.uint8)
         if take_values(flat, np.arange(len(flat)), unread, 0, rows, rounding_of(node, True)):
             return rows.reshape(given.shape)

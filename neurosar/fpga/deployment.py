@@ -35,7 +35,7 @@ class Deployment:
     @classmethod
     def from_content(cls, content: dict[str, Any]) -> "Deployment":
         """Undoes `as_content`. The host's layers are described, and cannot be run."""
-        return cls(**_with_tuples(content) | {"cnn": cnn_from(content["cnn"])})
+        return cls(**_with_tuples(content, cnn=cnn_from(content["cnn"])))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ def cnn_content(cnn: Cnn) -> dict[str, Any]:
 
 def cnn_from(content: dict[str, Any]) -> Cnn:
     layers, grid = tuple(map(_layer_from, content["layers"])), content["input_grid"]
-    return Cnn(**_with_tuples(content) | {"layers": layers, "input_grid": grid and Grid(**grid)})
+    return Cnn(**_with_tuples(content, layers=layers, input_grid=grid and Grid(**grid)))
 
 
 def _layer_content(layer: CnnLayer) -> dict[str, Any]:
@@ -92,8 +92,8 @@ def _layer_from(content: dict[str, Any]) -> CnnLayer:
     return CnnLayer(**members | {"operation": kind(**given)})
 
 
-def _with_tuples(members: dict[str, Any]) -> dict[str, Any]:
+def _with_tuples(members: dict[str, Any], **replaced: Any) -> dict[str, Any]:
     def frozen(value: Any) -> Any:
         return tuple(map(frozen, value)) if isinstance(value, list) else value
 
-    return {name: frozen(value) for name, value in members.items()}
+    return {name: frozen(value) for name, value in members.items()} | replaced

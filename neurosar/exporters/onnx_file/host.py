@@ -75,6 +75,10 @@ def _layer_norm(nodes: Nodes, sizes: Sequence[int], x: str, over: Sequence[int],
     return _normalised(nodes, sizes, x, int(np.prod(sizes[: -len(over)])), epsilon, gain, shift)
 
 
+def _rsqrt(nodes: Nodes, _: object, x: str) -> str:
+    return nodes.add("Reciprocal", nodes.add("Sqrt", x))
+
+
 _OPERATORS: dict[str, Callable[..., str]] = {
     **{kind.lower(): _plain(kind, 1) for kind in _UNARY.split()},
     **{name: _plain(kind, 2) for name, kind in _BINARY.items()},
@@ -83,7 +87,7 @@ _OPERATORS: dict[str, Callable[..., str]] = {
     "native_batch_norm": _batch_norm,
     "native_group_norm": _group_norm,
     "native_layer_norm": _layer_norm,
-    "rsqrt": lambda nodes, _, x: nodes.add("Reciprocal", nodes.add("Sqrt", x)),
+    "rsqrt": _rsqrt,
     "softmax": _softmax("Softmax"),
 }
 

@@ -71,8 +71,8 @@ def gather(nodes: Nodes, x: str, move: Gather, shape: Shape, missing: float = 0.
                 x = nodes.add("Pad", x, np.eye(8, dtype=np.int64)[4 + axis], missing)
             x = nodes.add("Gather", x, np.where(inner < 0, length, inner), axis=axis)
     if (scales > 1).any():
-        settings = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        x = nodes.add("Resize", x, "", scales, mode="nearest", **settings)
+        how: dict[str, Any] = {"mode": "nearest", "nearest_mode": "floor"}
+        x = nodes.add("Resize", x, "", scales, coordinate_transformation_mode="asymmetric", **how)
     return nodes.add("Pad", x, pads.ravel(), missing) if pads.any() else x
 
 

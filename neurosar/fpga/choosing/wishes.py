@@ -71,7 +71,7 @@ class Wishes:
             raise NeurosarError(
                 f"max_changed is a share from 0 to 1, such as 0.01, not {max_changed!r}."
             )
-        words, widths = bits or (design and design.words), {}
+        words, widths = bits or (design.words if design else None), {}
         if design:
             widths = {} if bits else dict(design.widths)
             design = design.model_copy(update={"words": words, "widths": ()})
@@ -127,9 +127,8 @@ class Wishes:
         seen = calibrate(cnn, ranging)
         chooser = Chooser(self.request(words), seen, self.headroom, trial, task, self.limit)
         tell("Choosing widths and methods")
-        first = schedules[0]
-        choice = chooser.widths(*schedules, self.method) if schedules[1:] else None
-        choice = choice or chooser.unchecked(first)
+        first, *wider = schedules
+        choice = chooser.widths(first, wider[0], self.method) if wider else chooser.unchecked(first)
         choice = chooser.methods(choice) if self.method == AUTO else choice
         plain, others, notes = searched(choice.schedule.design.words)
         if choice.changed is not None and (not words or choice.schedule is not first):

@@ -6,6 +6,7 @@ leave the values as they are.
 
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -106,7 +107,7 @@ class WinogradLayer:
         input_shifts = [max(exponent_for(each, input_bits), 0) for each in spreads]
         output, groups = direct.output, direct.shape.groups
         _, multiplier_bits = np.frexp(np.maximum(output.multiplier, 1))
-        sum_bits = words.activation + _UPPER_GUARD + 1 + output.shift - multiplier_bits
+        sum_bits = np.subtract(output.shift, multiplier_bits) + words.activation + _UPPER_GUARD + 1
         sum_bits = sum_bits.reshape(groups, -1)
         dropped = np.maximum(sum_bits - _TERM_BITS, 0)
 
@@ -163,7 +164,7 @@ class WinogradLayer:
             self.kernels.shape,
         )
         input_bits, kernel_bits = words.winograd(tile)
-        exact = np.float32 if words.activation <= 16 else np.float64  # The transform adds 7 bits.
+        exact: Any = np.float32 if words.activation <= 16 else float  # The transform adds 7 bits.
         pixels = tiles.transpose(4, 5, 0, 1, 2, 3).astype(exact, order="C").reshape(points, -1)
         spread = of_inputs.astype(exact) @ pixels
         for point in np.flatnonzero(self.input_shifts):
@@ -195,7 +196,7 @@ def _narrow(sums: np.ndarray, shifts: np.ndarray, bits: int, terms: np.ndarray) 
                     held = total << 64 - bits >> 64 - bits
                     left, right = min(max(-shift, 0), _TERM_BITS), max(shift, 0)
                     shifted = held + (1 << right >> 1) >> right
-                    term = min(max(shifted, ~high >> left), high >> left)
+                    term: Any = min(max(shifted, ~high >> left), high >> left)
                     target[c] = term << left
                     wrapped += held != total
                     saturated += term != shifted

@@ -148,8 +148,9 @@ class Datapath:
             return VectorLayer(self.quantised, layer, words)
         given, layout = self.quantised.grids[layer.inputs[0]], self._layouts[name]
         method = layout if isinstance(layout, FftLayout) else layout.winograd
-        key = layer.operation, given, first_grid(layer), Limits.of(layer), words, method
-        if self._seen.units.get(name, (None,))[0] != (key := (*key, self._headroom)):
+        made = first_grid(layer), Limits.of(layer)
+        key = layer.operation, given, made, words, method, self._headroom
+        if self._seen.units.get(name, (None,))[0] != key:
             self._seen.units[name] = key, self._convolution(layer, given)
         return self._seen.units[name][1]
 

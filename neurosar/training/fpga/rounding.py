@@ -157,7 +157,7 @@ def _levels(parameter: Tensor, exact: Conv, rounded: Any) -> Tensor | None:
     factors = products / np.where(powers > 0, powers, 1)
     if not _are_close(ours, theirs * factors):
         return None
-    sizes = _completed(np.abs(factors).reshape(exact.groups, -1, ours.shape[1]))
+    sizes = _completed(np.abs(factors).reshape(exact.groups, -1, theirs.shape[1]))
     spacing = sizes.reshape(factors.shape) * rounded.weight_scale[:, None, None, None]
     spacing = np.broadcast_to(spacing, ours.shape)
     levels = np.stack([spacing, rounded.weight * factors])
