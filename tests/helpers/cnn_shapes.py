@@ -84,6 +84,8 @@ SHAPES = {
     ),
     "segmenting": (IMAGE, lambda: Wired(segmenting, conv(2, 3), conv(3, 4), conv(7, 3, 1))),
     "padded": (IMAGE, lambda: Wired(padded, conv(2, 3), nn.BatchNorm2d(3), nn.Linear(147, 1))),
+    "flattened": (IMAGE, lambda: nn.Sequential(conv(2, 3, stride=3), nn.Flatten())),
+    "tokens": ((3, 20), lambda: nn.Sequential(nn.Linear(20, 16), nn.ReLU(), nn.Linear(16, 5))),
     "mlp": ((20,), lambda: nn.Sequential(nn.Linear(20, 16), nn.ReLU(), nn.Linear(16, 5))),
     "rows": (
         (3, 20),

@@ -344,7 +344,7 @@ REFUSALS = {
     r"'mul' in Loop.forward \(test_snntorch_import.py": lambda: with_step(changed_by_an_operator),
     "'sort' in": lambda: with_step(lambda m, x: m.lif(m.fc(x).sort().values)),
     "index that depends on the input": lambda: with_step(lambda m, x: m.lif(x[:, x[0].argsort()])),
-    "has no spiking neurons": lambda: nn.Linear(6, 6),
+    "has no spiking neurons": lambda: nn.GRU(6, 6),
     r"fails on input of shape \[5, \d, 6\]": lambda: in_a_row(nn.Linear(7, 6), leaky()),
 }
 

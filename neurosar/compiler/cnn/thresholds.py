@@ -13,7 +13,9 @@ from neurosar.data.feed import Feed
 from neurosar.data.front import through_front
 from neurosar.network.graph import Network
 from neurosar.network.layers import TALLIES, multiply_accumulates
+from neurosar.network.nodes import Scale
 from neurosar.network.shapes import has_classes
+from neurosar.network.walks import downstream
 
 SCORES_LEEWAY = 10
 """Class scores may move by so many times the share of answers that may change.
@@ -45,13 +47,14 @@ class Outcome:
     @classmethod
     def of(cls, network: Network, samples: Feed) -> "Outcome":
         last, scores, events = network.populations[-1], [], 0
-        scaled = f"{last.name}/values"
-        name = scaled if network.is_integer else last.name
         feed = through_front(network, samples)
-        for batch in run_network(network, feed, frozenset([name]), states=False):
-            scores.append(batch.traces[name].signal)
+        for batch in run_network(network, feed, frozenset([last.name]), states=False):
+            scores.append(batch.traces[last.name].signal)
             events += int(batch.tallies[:, _EVENTS].sum())
         found = np.concatenate(scores, axis=1).reshape(-1, last.size).astype(np.float64)
+        if network.is_integer:  # the first that the host does is to divide by the messages' gain
+            read = downstream(network.by_name, [last.name])
+            found *= next(x.gain for x in network.nodes if isinstance(x, Scale) and x.name in read)
         is_plain = network.readout.task == "classes" and not network.readout.least_wins
         return cls(found, events / len(found), is_plain and has_classes(last.shape))
 
