@@ -4,6 +4,7 @@ from collections import defaultdict
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.sparse import csr_array
 
 from neurosar.engine.batch import Batch, Values
@@ -206,8 +207,8 @@ class Counters:
         slots = batch.slots
         # An odd number of cache lines keeps the rows from sharing a cache set.
         width = round_up(len(slots.step), 2 * WORD) + WORD // 2
-        # Delays read before the first slot, and a spare row comes before the first class.
-        totals = aligned_zeros((1 + self._classes, width), self.narrow)[1:]
+        # Delays read before the first slot, and squares past the last, so there are spare rows.
+        totals = aligned_zeros((2 + self._classes, width), self.narrow)[1:-1]
         tiles = np.arange(len(slots.restarts)) if batch.resumes else np.sort(slots.tiles)
         long, scattered = self._walks
         trains = batch.trains
@@ -221,21 +222,18 @@ class Counters:
     def count(self, batch: Batch) -> tuple[np.ndarray, np.ndarray | None]:
         """The layers' counts [layers, TALLIES, steps, samples], and the cores' [rows, samples,
         steps]."""
-        slots, totals = batch.slots, batch.totals
+        totals = batch.totals
         if totals is None:
             calls, totals = self.calls(batch)
             for call, _ in calls:
                 call.kernel(*call.arguments(0))
-        tallies = self._combined(batch, totals, range(self.tallies), self.wide)
-        tallies = slots.by_sample(tallies.astype(np.int64, copy=False))
+        tallies = self._combined(batch, totals, range(self.tallies), self.wide, np.int64)
         tallies = tallies.reshape(*self.shape, *tallies.shape[1:]).swapaxes(2, 3)
         if self.traffic is None:
             return tallies, None
         rows, dtype = range(self.tallies, len(self.counter_terms) - 1), self.traffic.dtype
-        cores = self._combined(
-            batch, totals, rows, self.wide if dtype.itemsize > 2 else self.narrow
-        )
-        return tallies, slots.by_sample(cores.astype(dtype, copy=False))
+        sums = self.wide if dtype.itemsize > 2 else self.narrow
+        return tallies, self._combined(batch, totals, rows, sums, dtype)
 
     def _placed_terms(self, width: int) -> np.ndarray:
         """Each term as (offset into totals whose rows have this width, factor)."""
@@ -246,19 +244,21 @@ class Counters:
         return placed[1]
 
     def _combined(
-        self, batch: Batch, totals: np.ndarray, counters: range, dtype: np.dtype
+        self, batch: Batch, totals: np.ndarray, counters: range, sums: np.dtype, dtype: DTypeLike
     ) -> np.ndarray:
-        """These counters as [counters, slots]."""
+        """These counters as [counters, samples, steps], added up in the type of `sums`."""
         slots, terms = batch.slots, self._placed_terms(totals.shape[1])
-        counts = np.empty((len(counters), round_up(len(slots.step), WORD)), dtype)
-        combine(totals, self.counter_terms[counters.start :], terms, counts)
-        counts = counts[:, : len(slots.step)]
+        (steps, samples), firsts = slots.of.shape, self.counter_terms[counters.start :]
+        counts = np.empty((len(counters), round_up(samples, TILE) * steps + WORD), dtype)
+        apart = steps if slots.groups else 0
+        combine(totals, firsts, terms, slots.squares, apart, np.empty(WORD, sums), counts)
+        counts = counts[:, : samples * steps].reshape(-1, samples, steps)
         for source, rows, matrix in self.of_values:
             if len(rows) and int(rows[0]) in counters:
                 values = batch.values[source]
                 found = matrix @ (values.rows != 0).reshape(len(values.rows), -1).T
                 found = Values(found.T.astype(dtype), values.static).per_slot(slots)
-                counts[rows - counters.start] += found.T
+                counts[rows - counters.start] += slots.by_sample(found.T)
         return counts
 
 

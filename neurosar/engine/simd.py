@@ -300,6 +300,13 @@ def joined(typing: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
+def transposed(typing: Any, vector: Any) -> Any:
+    """Eight rows of eight lanes, column after column."""
+    picks = [8 * row + column for column in range(8) for row in range(8)]
+    return vector(vector), lambda _, builder, __, args: shuffle(builder, args[0], args[0], picks)
+
+
+@intrinsic
 def zipped(typing: Any, low: Any, high: Any) -> Any:
     """Unsigned lanes of twice the width, with those of two vectors as their halves."""
     result = Vector(types.Integer.from_bitwidth(2 * low.dtype.bitwidth, False), low.lanes)

@@ -4,7 +4,7 @@ A slot is one step of one sample. A neuron's spikes in the eight slots of a tile
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -33,6 +33,19 @@ class Slots:
         if step is None:
             return self.tiles
         return self.tiles[step * self.groups : (step + 1) * self.groups]
+
+    @cached_property
+    def squares(self) -> np.ndarray:
+        """Runs of TILE tiles that cover the slots, as (first slot, its place in [samples, steps]).
+
+        Side by side, a run is TILE steps of TILE samples, and the last overlaps the one before.
+        """
+        steps = len(self.of)
+        if not self.groups:
+            return np.arange(0, len(self.step), TILE * TILE).repeat(2).reshape(-1, 2)
+        step = np.arange(0, steps, TILE).clip(max=max(steps - TILE, 0))
+        sample = np.arange(self.groups)[:, None] * TILE
+        return np.column_stack([self.of[step, sample].ravel(), (sample * steps + step).ravel()])
 
     def by_sample(self, rows: np.ndarray) -> np.ndarray:
         """Turn [n, slots, ...] into [n, samples, steps, ...], without looking each slot up."""

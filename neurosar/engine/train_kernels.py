@@ -17,6 +17,7 @@ from neurosar.engine.simd import (
     settled,
     store,
     total,
+    transposed,
     where,
     zeros,
 )
@@ -25,7 +26,7 @@ from neurosar.support.jit import inlined, kernel
 
 CHUNK_LANES = LANES // 2
 _FETCHED_AHEAD = 1 << 17
-_COMBINED_SLOTS = 8 * WORD
+_COMBINED_SQUARES = 8
 """Enough for the processor to fetch each row ahead, and few enough for all to stay in the cache."""
 _FIRST_BYTES = np.repeat(np.array([255, 0], np.uint8), WORD)
 
@@ -242,20 +243,34 @@ def weigh(
 
 @kernel
 def combine(
-    totals: np.ndarray, counter_terms: np.ndarray, terms: np.ndarray, counts: np.ndarray
+    totals: np.ndarray,
+    counter_terms: np.ndarray,
+    terms: np.ndarray,
+    squares: np.ndarray,
+    apart: int,
+    room: np.ndarray,
+    counts: np.ndarray,
 ) -> None:
-    """Each counter [counters, slots] as the sum of its terms (offset into totals, factor).
+    """Each row of `counts` as the sum of its terms (offset into totals, factor).
 
-    Sums may wrap around on the way, as long as the counts themselves fit their type.
+    `squares` are those of the slots. Where samples lie side by side, those in a row of `counts` lie
+    so far `apart`. Sums have the type of `room`, and may wrap around as long as the counts fit it.
     """
-    for start in range(0, counts.shape[1], _COMBINED_SLOTS):
+    for start in range(0, len(squares), _COMBINED_SQUARES):
         for counter in range(len(counts)):
-            for first in range(start, min(start + _COMBINED_SLOTS, counts.shape[1]), WORD):
-                sums = zeros(counts, WORD)
+            for square in range(start, min(start + _COMBINED_SQUARES, len(squares))):
+                first, sums = peek(squares, 2 * square), zeros(room, WORD)
                 for term in range(peek(counter_terms, counter), peek(counter_terms, counter + 1)):
                     spikes = load(totals, first + peek(terms, 2 * term), WORD)
-                    sums += convert(spikes, counts) * peek(terms, 2 * term + 1)
-                store(counts, counter * counts.shape[1] + first, sums)
+                    sums += convert(spikes, room) * peek(terms, 2 * term + 1)
+                place = counter * counts.shape[1] + peek(squares, 2 * square + 1)
+                if not apart:
+                    store(counts, place, convert(sums, counts))
+                    continue
+                store(room, 0, transposed(sums))
+                for sample in range(TILE):
+                    steps = load(room, sample * TILE, TILE)
+                    store(counts, place + sample * apart, convert(steps, counts))
 
 
 @kernel

@@ -55,7 +55,9 @@ def test_sums_beyond_sixteen_bits_are_exact(inputs, outputs, weight):
 
 
 def is_narrow(network):
-    return [each.is_narrow for each in plan_for(network).populations.values()]
+    """Which method a population took depends on the processor, so all are looked at."""
+    populations = plan_for(network).populations.values()
+    return [all(x.is_narrow for x in (each, *each._variants.values())) for each in populations]
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("NEUROSAR_TEST_SEEDS", "8"))))
