@@ -10,6 +10,7 @@ so a second run gets further.
 
 import argparse
 import time
+import warnings
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
@@ -84,6 +85,7 @@ def main():
     parser.add_argument("--no-compile", action="store_true")
     asked, start = parser.parse_args(), time.monotonic()
     torch.set_grad_enabled(False)
+    warnings.simplefilter("ignore", neurosar.NeurosarWarning)  # random weights round badly
     works = [of_the_reference(asked.folder)] if asked.folder else []
     works += [of_a_shape(name) for name in reversed(NETWORKS) if asked.only in name]
     times = [rivals.times_on_cpu(*work[:3], False, AT_LEAST) for work in works]

@@ -1,5 +1,6 @@
 """Joining the results of a back end, over samples or over steps."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from neurosar.runs.results import Results, Trace
 from neurosar.support.tensors import is_on_device
 
 _HASHED_AT_ONCE = 16 << 20
-_SMALL_BYTES = 2 << 20
+_LARGE_PAGE = 2 << 20
 
 
 def collect(
@@ -27,10 +28,10 @@ def collect(
             return np.array(part, dtype, order="C") if dtype else np.ascontiguousarray(part)
         if key not in arrays:
             shape = (*part.shape[:axis], samples, *part.shape[axis + 1 :])
-            arrays[key] = np.zeros(shape, dtype or part.dtype)
+            arrays[key] = _in_large_pages(shape, np.dtype(dtype or part.dtype), key == "tallies")
         place = arrays[key][(slice(None),) * axis + (slice(done, done + part.shape[axis]),)]
         # Half of the counters stay 0, and zeros that are never written take no memory.
-        is_sparse = key == "tallies" and arrays[key].nbytes > _SMALL_BYTES
+        is_sparse = key == "tallies" and arrays[key].nbytes > _LARGE_PAGE
         for index in zip(*np.nonzero(part.max((2, 3))), strict=True) if is_sparse else [()]:
             place[index] = part[index]
         return arrays[key]
@@ -63,6 +64,16 @@ def collect(
     last: Sequence[Any] = batch.inputs  # what stayed on a device was hashed there
     pairs = zip(digests, last, strict=True)
     return whole, [x.digest if is_on_device(x) else digest.hexdigest() for digest, x in pairs]
+
+
+def _in_large_pages(shape: tuple[int, ...], dtype: np.dtype, is_zeroed: bool) -> np.ndarray:
+    """A new array. Touching small pages for the first time can take a sixth of a whole run."""
+    make, size = np.zeros if is_zeroed else np.empty, math.prod(shape) * dtype.itemsize
+    if size < _LARGE_PAGE // 2:
+        return make(shape, dtype)
+    # From 4 MB on NumPy asks for large pages, but gets only those that lie wholly in the array.
+    raw = make(size + -size % _LARGE_PAGE + _LARGE_PAGE, np.uint8)
+    return raw[-raw.ctypes.data % _LARGE_PAGE :][:size].view(dtype).reshape(shape)
 
 
 def by_step(results: Results) -> dict[Any, np.ndarray]:

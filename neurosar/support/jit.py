@@ -20,6 +20,7 @@ from neurosar.support.installation import PACKAGE
 _SOURCES = [
     *sorted(PACKAGE.glob("engine/*.py")),
     PACKAGE / "data/events.py",
+    PACKAGE / "fpga/datapath/requantiser.py",
     PACKAGE / "network/nodes.py",
     PACKAGE / "network/lif.py",
     PACKAGE / "network/noise.py",

@@ -200,7 +200,7 @@ def test_nmnist_in_three_commands_and_through_tonic(tmp_path):
     ):
         result = CliRunner().invoke(app, [*map(str, command)])
         assert result.exit_code == 0, result.output
-    assert "real time" in " ".join(result.output.split("\n\n")[0].split())
+    assert "Real-time power" in " ".join(" ".join(result.output.splitlines()[:24]).split())
     from_zip = neurosar.load(run)
     assert (from_zip.predictions == from_zip.labels).sum() >= 98
 

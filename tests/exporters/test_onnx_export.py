@@ -62,7 +62,7 @@ STEPS = {
     "bilinear": nn.Upsample(scale_factor=1.7, mode="bilinear"),
     "corners": nn.UpsamplingBilinear2d((11, 23)),
     "layer norm": by_place(nn.LayerNorm(4)),
-    "host": lambda x: F.group_norm(x / (x.exp() + 1), 2).softmax(1) * x,
+    "host": lambda x: F.group_norm(x / (x.exp() + 1), 2).softmax(1) + x,
     "host at the end": by_place(lambda x: F.layer_norm(x, x.shape[2:])),
     "instance norm": nn.InstanceNorm2d(4, affine=True),
 }

@@ -151,6 +151,7 @@ def deep_cnn():
         run,
         network=HOSTILE,
         layers=renamed(run.layers),
+        overflows={f"{HOSTILE}{name}": 1000 for name in run.layers},
         schedule=schedule(run.schedule),
         other_methods={"direct": schedule(run.other_methods["direct"]), "fft": HOSTILE},
     )

@@ -21,7 +21,7 @@ def as_results(outputs: np.ndarray) -> np.ndarray:
 def measured_change(task: Task, exact: np.ndarray, fixed: np.ndarray) -> float:
     """Returns the share of the classes that differ, or for values the relative error.
 
-    In a map each class counts alike, or else a rare one, such as ships at sea, could be lost whole.
+    In a map each class counts alike, or else a rare one could be lost whole.
     """
     if not task.has_classes(exact):
         return _relative_error(exact, fixed)
