@@ -10,7 +10,7 @@ from neurosar.errors import NeurosarError, UnsupportedError
 from neurosar.fpga import METHODS, graph
 from neurosar.fpga.activations import FUNCTIONS
 from neurosar.fpga.datapath import Datapath, Weights, calibrate, calibration, network
-from neurosar.fpga.datapath.integers import exact_product
+from neurosar.fpga.datapath.integers import Overflows, exact_product
 from neurosar.fpga.design import Array, Design, FftEngine, Plan, Words
 from neurosar.fpga.evaluate import evaluate
 from neurosar.fpga.graph import INPUT, Activation, Cnn, CnnLayer, Conv
@@ -150,6 +150,20 @@ def test_a_table_spends_its_index_where_the_function_moves():
     # Below -3 the function is flat, so an index that saturates there loses nothing.
     assert overflows[INPUT] == {"output": 1}
     assert not path.run(np.float32([[[[0.5, -40, -4, -1]]]])).overflows
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+def test_the_tail_that_a_table_cuts_on_purpose_is_no_overflow_and_its_steep_end_is(bits):
+    x = np.random.default_rng(0).normal(0, bits / 4, (64, 1, 8, 8)).astype(np.float32)
+    same = graph.Affine(np.ones(1), np.zeros(1))
+    path = datapath(single(same, x, (1, 8, 8), Activation("silu")), x, words=Words.of(bits))
+    (layer,), overflows = path.quantised.layers, Overflows()
+    far = np.int32([[[[-(2**20)]]]])
+    tail = path.compute(layer, [far], overflows)
+    assert not overflows
+    assert 0 < -tail.item() < 2**bits / 64
+    path.compute(layer, [-far], overflows)
+    assert overflows["output"] == 1
 
 
 @pytest.mark.parametrize("bits", [8, 16, 20])

@@ -61,7 +61,11 @@ class Limits(NamedTuple):
 
     @classmethod
     def of(cls, layer: CnnLayer) -> "Limits":
-        """Finds them. Where the activation is flat beyond a limit, saturating loses nothing."""
+        """Finds them. Saturating where the activation is nearly flat is no overflow.
+
+        Ranges cut such tails on purpose. All beyond the limit must then lie within 1/64 of the
+        output's range at 8 bits, and within 1/1024 at 16.
+        """
         assert layer.grid
         grid = first_grid(layer)
         ends, far = np.array(grid.ends), np.array([-1, 1]) * grid.scale * 2.0**28
@@ -69,7 +73,8 @@ class Limits(NamedTuple):
         if not has_table(layer):
             ends = grid.steps(beyond).clip(*ends)
         lost = np.abs(activated(layer, ends * grid.scale) - beyond)
-        lost = lost * max(gains_of(layer), default=1) > layer.grid.scale
+        harmless = layer.grid.scale * 2 ** (layer.grid.bits / 2 - 2)
+        lost = lost * max(gains_of(layer), default=1) > harmless
         return cls(*ends.tolist(), *lost.tolist())
 
 
