@@ -6,7 +6,8 @@ python benchmarks/fixed_point.py accuracy FOLDER [--bits 16 8]
 
 `answers` and `seconds` need timm, scikit-learn and scikit-image, and download `--model`. Their
 images are seeded crops of the right two thirds of nine photographs, and 64 crops of the left thirds
-calibrate. Each method has the design and plans that the search finds on a ZCU102. The methods
+calibrate. Each row is a call of `emulate` for a ZCU102, at one of the `--bits`, or with the widths
+that it chooses under one of the limits `--max-changed`. The methods
 `ort-minmax`, `ort-entropy` and `ort-percentile` are ONNX Runtime's static quantiser at 8 bits, with
 a scale for each channel of weights. `accuracy` trains a small CNN on the FOLDER's train.npz, and
 scores it on test.npz.
@@ -14,6 +15,7 @@ scores it on test.npz.
 
 import argparse
 import time
+from collections import Counter
 from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
@@ -30,6 +32,7 @@ from timing import best_seconds, header, row
 from torch import nn
 from torchvision import transforms
 
+import neurosar
 from neurosar.fpga.datapath import Datapath, calibrate
 from neurosar.fpga.design import Words
 from neurosar.fpga.importing import import_cnn
@@ -89,24 +92,27 @@ def by_onnx_runtime(model, ranging, images, method):
 
 
 def answers(model, ranging, images, arguments, labels=None):
-    cnn, expected = import_cnn(model, images.shape[1:]), logits(model, images).numpy()
-    seen = calibrate(cnn, ranging.numpy())
+    expected = logits(model, images).numpy()
 
-    def score(method, bits, found):
+    def score(method, bits, found, cycles=""):
         kept = (found.argmax(1) == expected.argmax(1)).sum()
         change = np.sqrt(np.mean((found - expected) ** 2))
         right = "" if labels is None else f"{np.mean(found.argmax(1) == labels):.1%}"
-        row(method, bits, f"{kept} of {len(images)}", f"{change:.2g}", right)
+        row(method, bits, f"{kept} of {len(images)}", f"{change:.2g}", right, cycles)
 
-    header("method", "bits", "top-1 answers kept", "rms change of a logit", "accuracy")
+    header("method", "bits", "top-1 answers kept", "rms change of a logit", "accuracy", "cycles")
     score("float", 32, expected)
     for method in arguments.methods:
         if method in RANGES:
             score(method, 8, by_onnx_runtime(model, ranging, images, method))
             continue
-        for bits in arguments.bits:
-            datapath = Datapath(cnn, *chosen(cnn, method, bits, arguments.spectra), seen)
-            score(method, bits, datapath.run(images.numpy()).outputs.reshape(expected.shape))
+        options = {"method": method, "spectra": arguments.spectra, "compare": False}
+        settings = [{"bits": each} for each in arguments.bits]
+        for setting in settings + [{"max_changed": each} for each in arguments.max_changed]:
+            run = neurosar.fpga.emulate(model, images, calibration=ranging, **options, **setting)
+            widths = Counter(x.bits or run.design.words.activation for x in run.plans.values())
+            bits = ", ".join(f"{bits} in {count} layers" for bits, count in widths.items())
+            score(f"{method}, {setting}", bits, run.output, f"{run.cycles:,}")
 
 
 def seconds(model, ranging, images, arguments):
@@ -153,7 +159,8 @@ if __name__ == "__main__":
     parser.add_argument("table", choices=["answers", "seconds", "accuracy"])
     parser.add_argument("methods", nargs="*", default=["auto", "ort-minmax"])
     parser.add_argument("--model", default="resnet18.a1_in1k")
-    parser.add_argument("--bits", type=int, nargs="+", default=[16, 8])
+    parser.add_argument("--bits", type=int, nargs="*", default=[16, 8])
+    parser.add_argument("--max-changed", type=float, nargs="+", default=[])
     parser.add_argument("--spectra", choices=["stored", "on-chip"])
     parser.add_argument("--side", type=int, default=224)
     parser.add_argument("--crops", type=int, default=512)
