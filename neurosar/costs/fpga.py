@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,11 @@ from neurosar.costs.port import Transfers
 from neurosar.errors import DoesNotFitError, NeurosarError
 from neurosar.fpga.design import Dram
 from neurosar.fpga.energy import price
+from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Reshape
 from neurosar.fpga.resources import dram_of, excess, resources
 from neurosar.fpga.run import FpgaRun, Schedule
 from neurosar.fpga.what_if import ASSUMPTIONS, what_ifs
+from neurosar.fpga.widths import map_widths
 from neurosar.targets.fpga import Fpga
 
 _AGAIN = "Run neurosar fpga again with that target."
@@ -37,6 +40,22 @@ def require_same_counts(run: FpgaRun, fpga: Fpga) -> None:
         )
     if over := excess(resources(run.design, fpga).total, fpga):
         raise DoesNotFitError(f"{refusal}: its design needs {over}. {_AGAIN}")
+
+
+def _port_bits(run: FpgaRun, schedule: Schedule) -> tuple[int, int]:
+    """Count the bits of one image and of all its outputs, which are the maps that nothing reads."""
+    layers = (CnnLayer(name, Reshape(), x.inputs, x.shape) for name, x in run.layers.items())
+    outline = Cnn(run.network, run.input_shape, tuple(layers))
+    widths = map_widths(outline, schedule.design, schedule.plans)
+    bits = {name: math.prod(shape) * widths[name] for name, shape in outline.shapes.items()}
+    read = {name for layer in outline.layers for name in layer.inputs}
+    return bits[INPUT], sum(bits[name] for name in bits.keys() - read)
+
+
+def _calls(run: FpgaRun, schedule: Schedule) -> int:
+    """The host calls the accelerator for each stretch of work between layers of its own."""
+    on_host = (x.kind == "host" for name, x in run.layers.items() if schedule.counts[name].cycles)
+    return sum(not is_host for is_host, _ in groupby(on_host))
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,13 +84,10 @@ class Cost:
         batch, computing = schedule.batch, (cycles or schedule.cycles) / fpga.clock_hz
         transfers, inward, outward = None, 0.0, 0.0
         if fpga.port:
-            words = [math.prod(run.input_shape), math.prod([*run.layers.values()][-1].shape)]
-            bits = np.reshape(words, (2, 1, 1)) * schedule.design.words.activation
+            bits = np.reshape(_port_bits(run, schedule), (2, 1, 1))
             transfers = Transfers(fpga.port, {"words": bits})
             inward, outward = transfers.seconds.ravel().tolist()
-        # After each operator that the host computes, it calls the accelerator again.
-        calls = 1 + sum(layer.kind == "host" for layer in [*run.layers.values()][1:-1])
-        calling = calls * fpga.host.call.si if fpga.host else 0.0
+        calling = _calls(run, schedule) * fpga.host.call.si if fpga.host else 0.0
         busy = max(computing, calling, batch * inward, batch * outward)
         # The first image of a batch waits for the last.
         filling = (batch - 1) * max(point.interval(1), inward) + inward

@@ -57,6 +57,7 @@ def cnn_content(cnn: Cnn) -> dict[str, Any]:
         "input_shape": cnn.input_shape,
         "layers": [_layer_content(layer) for layer in cnn.layers],
         "softmax": cnn.softmax,
+        "argmax": cnn.argmax,
         "other_outputs": cnn.other_outputs,
         "input_grid": cnn.input_grid and asdict(cnn.input_grid),
     }

@@ -281,9 +281,11 @@ class Cnn:
         input_shape: One image's channels, rows and columns.
         layers: Each layer comes after those that it reads, and the last one is the output.
         notes: What importing did that the reader of a report should know.
-        softmax: "softmax" or "log_softmax", if the model ends in one. The layers leave it out.
+        softmax: "softmax" or "log_softmax", if the model ends in one over its channels. The layers
+            leave it out.
         other_outputs: The layers that give the model's further results, if it returns several.
         input_grid: The words of the image, if the network is quantised.
+        argmax: Whether the model ends in an argmax over its channels, which they leave out too.
     """
 
     name: str
@@ -293,6 +295,13 @@ class Cnn:
     softmax: str | None = None
     other_outputs: tuple[str, ...] = ()
     input_grid: Grid | None = None
+    argmax: bool = False
+
+    @property
+    def left_off(self) -> str:
+        """What the model does after the last layer, in words. It is empty if that is nothing."""
+        steps = filter(None, (self.softmax, "argmax" * self.argmax))
+        return " with its ".join(steps).replace("_", "-")
 
     @cached_property
     def grids(self) -> dict[str, Grid]:

@@ -27,6 +27,10 @@ VERSION = 3
 """The version of the file format. Version 1 has no typed findings, and 2 no store, host or
 quantised network."""
 
+_EARLIER = (
+    "An earlier release made this run. Its resources are estimated for today's accelerator, which "
+    "takes more DSP blocks to requantise, so the design may no longer fit. Emulate the model again."
+)
 _TOO_COARSE = 0.1
 """The share of changed predictions, or the relative error, above which a finding warns."""
 
@@ -301,7 +305,8 @@ def fpga_run_from(content: dict[str, Any]) -> FpgaRun:
     members = _converted(content | {"notes": (), "deployment": None}, TypeAdapter.validate_python)
     if stored := content.get("deployment"):
         members["deployment"] = Deployment.from_content(stored)
-    return replace(FpgaRun(**members), notes=stored_notes(content["notes"], content["data"]))
+    notes = stored_notes(content["notes"], content["data"])
+    return replace(FpgaRun(**members), notes=(*notes, *[_EARLIER] * ("deployment" not in content)))
 
 
 def load_fpga_run(path: Path) -> FpgaRun:

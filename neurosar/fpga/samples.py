@@ -209,6 +209,9 @@ class Samples:
         """Give a run's task, its labels in the form of the answers and its classes, and notes."""
         dataset = self.dataset
         labels = None if subject.is_random else dataset.labels if labels is None else labels
+        channels, *places = subject.cnn.layers[-1].shape
+        if subject.takes_channels_last and getattr(labels, "shape", ())[1:] == (*places, channels):
+            labels = np.moveaxis(as_array(labels), -1, 1)
         is_unscaled = self.is_uint8 and not self.normalisation and dataset.preprocessing is None
         if labels is not None and subject.is_usually_normalised and is_unscaled:
             raise NeurosarError(

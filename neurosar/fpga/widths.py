@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from neurosar.fpga.design import Design, Plan
-from neurosar.fpga.graph import INPUT, Cnn
+from neurosar.fpga.graph import Cnn
 
 
 def stretches(cnn: Cnn, plans: Mapping[str, Plan]) -> dict[str, frozenset[str]]:
@@ -11,11 +11,7 @@ def stretches(cnn: Cnn, plans: Mapping[str, Plan]) -> dict[str, frozenset[str]]:
 
     A stretch is all the maps that layers without a plan, such as sums and pools, connect.
     """
-    joined = {INPUT: {INPUT}}
-    for layer in cnn.layers:
-        sources = () if layer.name in plans else layer.inputs
-        together = {layer.name}.union(*(joined[each] for each in sources))
-        joined |= dict.fromkeys(together, together)
+    joined = cnn.joined(lambda layer: () if layer.name in plans else layer.inputs)
     touched = {each.name: {each.name, *each.inputs} for each in cnn.layers if each.name in plans}
     return {
         name: frozenset(conv for conv, own in touched.items() if not own.isdisjoint(maps))
@@ -26,6 +22,8 @@ def stretches(cnn: Cnn, plans: Mapping[str, Plan]) -> dict[str, frozenset[str]]:
 def map_widths(cnn: Cnn, design: Design, plans: Mapping[str, Plan]) -> dict[str, int]:
     """Returns each map's bits, which are those of the narrowest convolution at its stretch."""
     usual = design.words.activation
+    if not any(plan.bits for plan in plans.values()):
+        return dict.fromkeys(cnn.shapes, usual)
     return {
         name: min((plans[conv].bits or usual for conv in convs), default=usual)
         for name, convs in stretches(cnn, plans).items()

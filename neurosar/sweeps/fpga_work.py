@@ -7,6 +7,7 @@ from neurosar.errors import DoesNotFitError
 from neurosar.fpga.emulation import emulate as emulated
 from neurosar.fpga.subject import ShapeRefused
 from neurosar.reporting.report import report
+from neurosar.runs.task_metrics import OwnMetrics
 from neurosar.sweeps import work
 from neurosar.sweeps.steps import Outcome
 
@@ -40,6 +41,7 @@ def emulate(
     arguments: dict[str, Any] | None = None,
     data: str | None = None,
     input_shape: str | None = None,
+    metrics: OwnMetrics | None = None,
     **options: Any,
 ) -> Outcome:
     from neurosar.sweeps.torch_threads import torch_threads
@@ -56,9 +58,11 @@ def emulate(
         text = "does not fit" if isinstance(reason, DoesNotFitError) else REFUSED
         return Outcome(dict.fromkeys(lacking, text), (str(reason),))
     run.save(product)
-    found = report(run)
+    found = report(run, metrics=metrics)
     figures = work.costs_of(found) | {"cycles": run.cycles / run.batch}
     figures |= {"dsps": found.dsps, "ram_blocks": found.ram_blocks}
+    if run.labels is not None:
+        figures |= work.with_float_metrics(found.metrics, found) | {"samples": run.samples}
     if found.accuracy and run.labels is not None:
         figures |= work.scores_of(run.labels, [run.predictions], found.accuracy)
     notes, widths = [*work.warnings_of(found)], [*found.layer_bits.values()]

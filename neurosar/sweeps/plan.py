@@ -304,6 +304,7 @@ class _Plan:
             self.planner.design(design.given)
         if self.has_data:
             emulating |= {"data": self.scored(), **self.take_all(["limit", "max_changed"])}
+            emulating |= {"readout": self.take("readout"), "metrics": self.planner.metrics}
             emulating["calibration"] = self.take("test") and self.data()
         step = Step("emulate", fpga_work.emulate, emulating, "run.h5")
         steps = [need for need in step.needs if need.kind == "train"]

@@ -258,6 +258,10 @@ def _metrics_of(run: Run, found: Figures, own: OwnMetrics | None) -> dict[str, f
         labels, chips = run.labels, run.chip_predictions
         rows = [metrics_of(run.readout, labels, each, own=own) for each in chips]
         metrics = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
+    return with_float_metrics(metrics, found)
+
+
+def with_float_metrics(metrics: dict[str, float], found: Figures) -> dict[str, float]:
     before = {f"float_{name}": value for name, value in found.original_metrics.items()}
     metrics = metrics | {name: value for name, value in before.items() if name in MEASURES}
     return {name: value for name, value in metrics.items() if np.isfinite(value)}

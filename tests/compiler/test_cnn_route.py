@@ -171,7 +171,8 @@ def test_lava_gives_the_same_integers(on_chip):
         (lambda x, a, b: b(nn.functional.gelu(a(x))), "'layers.0.0' ends in gelu"),
         (lambda x, a, b: a(x).relu() * b(x).relu(), "multiplies two maps"),
         (lambda x, a, b: b(a(x).sort(1)[0]), "computes sort, which sigma-delta neurons cannot"),
-        (lambda x, a, b: b(a(x).relu()).softmax(-1), "softmax must run over the channels"),
+        (lambda x, a, b: b(a(x).relu()).softmax(-1), "computes softmax, which"),
+        (lambda x, a, b: b(a(x).relu()).argmax(1), "ends in an argmax"),
     ],
 )
 def test_what_sigma_delta_neurons_cannot_do_is_refused(wiring, message):

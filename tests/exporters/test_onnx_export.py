@@ -64,6 +64,8 @@ STEPS = {
     "layer norm": by_place(nn.LayerNorm(4)),
     "host": lambda x: F.group_norm(x / (x.exp() + 1), 2).softmax(1) * x,
     "host at the end": by_place(lambda x: F.layer_norm(x, x.shape[2:])),
+    "attention": lambda x: F.scaled_dot_product_attention(x, x.flip(3), x),
+    "lengths": lambda x: F.normalize(x) * (x.norm(1, (2, 3), keepdim=True) > 20).float(),
     "instance norm": nn.InstanceNorm2d(4, affine=True),
 }
 uneven.weight.data[0] *= 100

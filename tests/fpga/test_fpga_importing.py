@@ -247,7 +247,7 @@ def unpooled(m, x):
     ("layer", "operators"),
     [
         (nn.GroupNorm(2, 4), [("group_norm",)]),
-        (nn.InstanceNorm2d(4, affine=True), [("batch_norm",)]),
+        (nn.InstanceNorm2d(4, affine=True), [("instance_norm",)]),
         (nn.LayerNorm([9, 11]), [("layer_norm",)]),
         (nn.Softmax(1), [("softmax",)]),
         (nn.ConstantPad2d(1, 2.0), [("fill",)]),

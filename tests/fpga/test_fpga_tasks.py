@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from onnx_graphs import Builder
 from sklearn.metrics import jaccard_score, r2_score
 from torch import nn
 from torch.nn import functional as F
@@ -10,6 +11,7 @@ from torch.nn import functional as F
 import neurosar
 from neurosar.errors import NeurosarError
 from neurosar.fpga.choosing.changes import measured_change
+from neurosar.fpga.design import Words
 from neurosar.fpga.task import Task
 
 pytestmark = pytest.mark.filterwarnings("ignore::neurosar.NeurosarWarning")
@@ -28,6 +30,16 @@ class UNet(nn.Module):
         low = self.norm(self.down(x).movedim(1, 3)).movedim(3, 1)
         resized = F.interpolate(low, scale_factor=2, mode="bilinear")
         return self.head(torch.cat([F.gelu(self.up(low)), resized], 1))
+
+
+class Ending(nn.Conv2d):
+    def __init__(self, ending, channels=3):
+        torch.manual_seed(0)
+        super().__init__(2, channels, 1)
+        self.ending = ending
+
+    def forward(self, x):
+        return self.ending(super().forward(x - 0.5))
 
 
 def emulate(model, data=IMAGES, **options):
@@ -78,6 +90,64 @@ def test_a_regression_gets_the_r2_of_scikit_learn():
     assert report.metrics["r2"] == pytest.approx(r2_score(targets, run.output), abs=1e-5)
     kept = r2_score(run.float_output, run.output)
     assert report.agreement["r2"] == pytest.approx(kept, abs=1e-5)
+
+
+@pytest.mark.parametrize("last", [nn.Softmax(1), nn.LogSoftmax(1), nn.Softmax(2)], ids=str)
+def test_a_regression_is_scored_after_the_final_softmax(last):
+    model = Ending(last)
+    report = neurosar.report(emulate(model, labels=model(IMAGES).detach(), bits=16))
+    assert report.original_metrics["rmse"] < 1e-6
+    assert report.metrics["r2"] > 0.999
+
+
+def test_a_final_argmax_gives_a_map_of_classes_and_no_regression():
+    model = Ending(lambda x: x.softmax(1).argmax(1).int())
+    run = emulate(model, bits=16)
+    assert np.array_equal(run.float_predictions, model(IMAGES))
+    assert not run.findings
+    with pytest.raises(NeurosarError, match="ends in an argmax"):
+        emulate(model, readout="regression")
+
+
+def test_the_largest_probability_gives_class_1_above_a_half():
+    model = Ending(lambda x: x.sigmoid().amax((2, 3)), 1)
+    model.bias.data -= model(IMAGES).logit().quantile(0.5).item()
+    labels = (model(IMAGES)[:, 0] > 0.5).long()
+    assert labels.sum() == 6
+    assert np.array_equal(emulate(model, labels=labels, bits=16).float_predictions, labels)
+
+
+def test_labels_that_do_not_fit_are_refused_in_a_cnns_words():
+    masks = 255 * (IMAGES[:, 0] > 0.5).byte()
+    with pytest.raises(NeurosarError, match="divide them by 255"):
+        emulate(nn.Conv2d(2, 1, 1), labels=masks, readout="map")
+    with pytest.raises(NeurosarError, match=r"map of classes, of shape .*\[12, 4, 8\]\.$"):
+        emulate(nn.Conv2d(2, 3, 1), labels=masks[:, :4], readout="map")
+
+
+def test_the_port_carries_every_output_at_its_width_and_a_final_host_layer_takes_no_call():
+    model = Ending(lambda x: (x.exp()[:, :2], x.sin()))
+    design = {"array": {"in_lanes": 2, "out_lanes": 2}, "words": Words.of(8)}
+    for widths, bits in ({}, 8), ({"convolution": 16}, 16):
+        run = emulate(model, None, input_shape=(2, 8, 8), design=design | {"widths": widths})
+        report = neurosar.report(run)
+        assert report.port_time == pytest.approx((2 + 3) * 64 * bits / 1e9)
+        assert report.host_time == pytest.approx(run.hardware.host.call.si)
+
+
+def test_a_sweep_scores_a_map_by_its_readout_and_the_users_metrics(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    b, labels = Builder(), IMAGES.argmax(1).numpy()
+    path = b.save("m.onnx", ["n", 2, 8, 8], b.Conv("x", np.eye(2)[:, :, None, None]))
+    np.savez("maps.npz", images=IMAGES, labels=labels)
+    grid = {"checkpoint": path, "data": "maps.npz", "test": "maps.npz", "target": "zynq7020"}
+    grid |= {"method": "direct", "bits": 4, "readout": "map"}
+    own = {"wrong": lambda true, found: (true != found).sum()}
+    [row] = neurosar.sweep({"grid": grid}, workers=0, metrics=own).rows
+    found = neurosar.load(row.points[0].files["emulate"]).predictions
+    iou = jaccard_score(labels.ravel(), found.ravel(), average="macro")
+    assert (row.mean("iou"), row.mean("float_iou")) == pytest.approx((iou, 1))
+    assert row.mean("wrong") == (labels != found).sum() > 0
 
 
 def test_the_loss_of_a_rare_class_is_no_small_change():

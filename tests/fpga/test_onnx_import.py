@@ -66,6 +66,15 @@ def shuffled(b, x):
     return b.SpaceToDepth(b.Pad(b.DepthToSpace(x, blocksize=2), [0, 0, 0, 2] * 2), blocksize=2)
 
 
+def halved_places(b, x):
+    return b.Mul(x, b.Cast(b.Div(b.ArgMax(x, axis=3), 2), to=onnx.TensorProto.FLOAT))
+
+
+def unpooled(b, x):
+    window = {"kernel_shape": [3, 2], "strides": [3, 2]}
+    return b.MaxUnpool(*b.MaxPool(x, outputs=2, **window), **window)
+
+
 def node(kind, *inputs, **settings):
     """A tuple stands for random weights of that shape."""
     return lambda b, x: getattr(b, kind)(
@@ -108,6 +117,10 @@ NODES = {
     "host": (13, node("InstanceNormalization", (4,), (4,)), ["Host"]),
     "lrn": (13, node("LRN", size=3), None),
     "old softmax": (11, lambda b, x: b.Mul(b.Softmax(x, axis=2), x), None),
+    "softmax of the columns": (13, node("Softmax"), ["Host"]),
+    "einsum": (13, node("Einsum", (9, 9), equation="nchw,gh->ncgw"), ["Host"]),
+    "whole numbers": (13, halved_places, ["Host"]),
+    "unpool": (13, unpooled, ["Host", "Host", "Host"]),
     "opset 6": (6, node("Relu"), "relu"),
 }
 
@@ -147,6 +160,31 @@ def test_channels_last_cost_no_layer_and_data_may_have_either_order(kind, tmp_pa
         scores = torch.tensor(run.float_output).softmax(1)
         np.testing.assert_allclose(scores, answers(path, images), atol=1e-4)
     assert [x.kind for x in run.layers.values()] == ["conv", "conv", "reshape", "linear"]
+
+
+@pytest.mark.parametrize("gives_last", [False, True])
+@pytest.mark.parametrize("takes_last", [False, True])
+def test_a_map_gets_its_channels_first_whatever_order_the_input_has(
+    takes_last, gives_last, tmp_path
+):
+    b, images = Builder(), IMAGES[:, :, :4, :4]  # No size tells these axes apart.
+    x = b.Conv(b.Transpose("x", perm=[0, 3, 1, 2]) if takes_last else "x", b.normal(4, 4, 1, 1))
+    x = b.Relu(b.Transpose(x, perm=[0, 2, 3, 1]) if gives_last else x)
+    path = b.save(tmp_path / "m.onnx", ["n", 4, 4, 4], x)
+    cnn = import_model(path).cnn
+    made = answers(path, np.moveaxis(images, 1, 3) if takes_last else images)
+    assert_same(cnn, images, np.moveaxis(made, 3, 1) if gives_last else made)
+    assert kinds(cnn) == ["Conv relu"]
+
+
+def test_a_segmenter_that_returns_classes_is_scored_like_its_file(tmp_path):
+    b, images = Builder(), np.moveaxis(IMAGES, 1, 3)
+    x = b.Conv(b.Transpose("x", perm=[0, 3, 1, 2]), b.normal(3, 4, 1, 1))
+    x = b.ArgMax(b.Softmax(b.Transpose(x, perm=[0, 2, 3, 1])), axis=3, keepdims=0)
+    path = b.save(tmp_path / "m.onnx", ["n", 9, 8, 4], b.Cast(x, to=onnx.TensorProto.UINT8))
+    run = neurosar.fpga.emulate(path, images, design="b4096", method="direct")
+    np.testing.assert_array_equal(run.float_predictions, answers(path, images))
+    assert [layer.kind for layer in run.layers.values()] == ["conv"]
 
 
 class Block(nn.Module):
@@ -260,6 +298,7 @@ def test_external_data_are_read_only_from_beside_the_file(tmp_path):
         (lambda b, x: b.NonZero(x), UnsupportedError, "not supported: NonZero.*'NonZero1'"),
         (lambda b, x: b.DynamicQuantizeLinear(x, outputs=3)[0], UnsupportedError, "dynamically"),
         (lambda b, x: b.Tile(x, [1, 9999, 9999, 9]), UnsupportedError, "the limit is"),
+        (lambda b, x: b.Mul(x, b.RandomUniformLike(x)), UnsupportedError, "differs from"),
         (lambda b, x: b.Add(x, "nothing"), BadFileError, "not valid ONNX"),
         (lambda b, x: b.Add(x, "Add1:0"), BadFileError, "cycle"),
         (node("QuantizeLinear", [0.1, 0.2] * 2), UnsupportedError, "several scales"),

@@ -154,6 +154,7 @@ def test_an_fpga_run_with_findings_and_a_port():
     run = neurosar.load(STORED / "fpga-run-v2.h5")
     assert codes(run) == ["precision", "narrow-words"]
     assert (run.cycles, run.predictions.tolist()) == (130, [2, 2, 2, 1])
+    assert "may no longer fit" in run.notes[-1]
     pixels, bits = 36, 5
     assert neurosar.report(run).port_time == pytest.approx(pixels * bits / 1e9, rel=1e-9, abs=0)
 

@@ -164,8 +164,7 @@ def _prove(folded: Network, subject: Subject, samples: Feed) -> None:
     if not error <= _TOLERANCE * np.abs(wanted).max() + 1e-6:
         raise UnsupportedError(
             f"As a network, {subject.cnn.name} differs from its forward by {error:.2g} on "
-            f"{samples.origin}. A final softmax must run over the channels, and no branch may "
-            "depend on the input."
+            f"{samples.origin}. No branch may depend on the input."
         )
 
 

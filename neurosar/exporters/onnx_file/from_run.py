@@ -28,8 +28,8 @@ def export_run(run: FpgaRun, path: Path) -> list[str]:
         f"The file has QDQ nodes in opset {opset}. It takes float32 [batch, "
         f"{', '.join(map(str, cnn.input_shape))}] {pixels}."
     ]
-    if cnn.softmax:
-        notes.append(f"Its outputs are the scores before the {cnn.softmax.replace('_', '-')}.")
+    if cnn.left_off:
+        notes.append(f"Its outputs are the scores before the {cnn.left_off}.")
     if opset >= OPSET_OF_INT16:
         notes.append("It has words of 16 bits, which not every vendor's tool takes.")
     if by_fft := [name for name, plan in run.plans.items() if plan.uses_fft]:

@@ -75,6 +75,24 @@ def _layer_norm(nodes: Nodes, sizes: Sequence[int], x: str, over: Sequence[int],
     return _normalised(nodes, sizes, x, int(np.prod(sizes[: -len(over)])), epsilon, gain, shift)
 
 
+def _norm(nodes: Nodes, sizes: Sequence[int], x: str, order: int = 2, *rest: Any) -> str:
+    axes = (rest and rest[0]) or range(len(sizes))
+    x = nodes.add({1: "Abs", 2: "Mul"}[order], *[x] * int(order))
+    x = nodes.add("ReduceSum", x, list(map(_axis, axes)))
+    return nodes.add("Sqrt", x) if order == 2 else x
+
+
+def _attention(nodes: Nodes, sizes: Sequence[int], queries: str, keys: str, values: str) -> str:
+    scores = nodes.add("MatMul", queries, nodes.add("Transpose", keys, perm=[0, 1, 2, 4, 3]))
+    shares = nodes.add("Softmax", nodes.add("Mul", scores, sizes[-1] ** -0.5), axis=-1)
+    return nodes.add("MatMul", shares, values)
+
+
+def _compared(kind: str) -> Callable[..., str]:
+    compare = _plain(kind, 2)
+    return lambda nodes, *given: nodes.add("Cast", compare(nodes, *given), to=TensorProto.FLOAT)
+
+
 def _rsqrt(nodes: Nodes, _: object, x: str) -> str:
     return nodes.add("Reciprocal", nodes.add("Sqrt", x))
 
@@ -83,11 +101,15 @@ _OPERATORS: dict[str, Callable[..., str]] = {
     **{kind.lower(): _plain(kind, 1) for kind in _UNARY.split()},
     **{name: _plain(kind, 2) for name, kind in _BINARY.items()},
     "argmax": _argmax,
+    "gt": _compared("Greater"),
+    "linalg_vector_norm": _norm,
     "log_softmax": _softmax("LogSoftmax"),
+    "lt": _compared("Less"),
     "native_batch_norm": _batch_norm,
     "native_group_norm": _group_norm,
     "native_layer_norm": _layer_norm,
     "rsqrt": _rsqrt,
+    "scaled_dot_product_flash_attention_for_cpu": _attention,
     "softmax": _softmax("Softmax"),
 }
 

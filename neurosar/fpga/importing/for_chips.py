@@ -48,6 +48,8 @@ def import_for_chip(
             f"{subject.cnn.name} returns several tensors, and a CNN for a chip must return one. "
             "Wrap it in a module that returns the one to convert."
         )
+    if subject.cnn.argmax:
+        raise UnsupportedError(f"{subject.cnn.name} ends in an argmax. Return the scores instead.")
     if subject.cnn.grids:
         raise UnsupportedError(
             f"{subject.cnn.name} is quantised already, and a spiking chip has other words. Convert "

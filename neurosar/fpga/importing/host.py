@@ -75,7 +75,7 @@ class TorchOperator:
                 return from_torch(dense) if dense.is_floating_point() else dense.numpy()
             return value if isinstance(value, int | float | None) else repr(value)
 
-        name = str(self.function).removeprefix("aten.").partition(".")[0].strip("_")
+        name = str(self.function).split(".")[1].strip("_")
         kwargs = {key: plain(value) for key, value in self.kwargs.items()}
         return vars(self) | {"function": name, "args": plain(self.args), "kwargs": kwargs}
 

@@ -21,7 +21,7 @@ from neurosar.fpga.importing.fusing import Fuser
 from neurosar.fpga.importing.grids import with_grids
 from neurosar.fpga.importing.host_runs import merge_host_layers
 from neurosar.fpga.importing.operations import as_map
-from neurosar.fpga.importing.tracing import CnnTracer
+from neurosar.fpga.importing.tracing import CnnTracer, Ending
 from neurosar.fpga.importing.written_out import recognise
 from neurosar.fpga.subject import ShapeRefused
 from neurosar.models.borrowing import ONE_AT_A_TIME
@@ -79,7 +79,7 @@ def import_cnn(
         if not signed.isfinite().all():
             raise NeurosarError(f"{name} gives NaN or infinity on a test image. Check its weights.")
         unloaded = unloaded_tensors(model) if is_loaded else {}
-        tracer, output, softmax = _traced(model, images[:1], name, unloaded)
+        tracer, output, (_, softmax, argmax) = _traced(model, images[:1], name, unloaded)
         draft, steps = tracer.draft, dict(tracer.draft.layers)
         recognise(draft)
         fuser = Fuser(draft)
@@ -88,7 +88,7 @@ def import_cnn(
         layers = draft.named()
         read = {source for layer in layers for source in layer.inputs}
         others = tuple(layer.name for layer in layers[:-1] if layer.name not in read)
-        cnn = Cnn(name, shape, layers, softmax=softmax, other_outputs=others)
+        cnn = Cnn(name, shape, layers, softmax=softmax, argmax=argmax, other_outputs=others)
         cnn = replace(cnn, notes=_notes(cnn, fuser.merged_branches))
         if not any(isinstance(layer.operation, Conv) for layer in cnn.layers):
             raise UnsupportedError(f"{name} runs no convolution and no linear layer on the image.")
@@ -97,7 +97,7 @@ def import_cnn(
         again, last, _ = _traced(model, images[1:], name, unloaded, names.keys() - fuser.altered)
         checks.require_same_steps(name, steps, again.draft)
         maps = {names[key]: values for key, values in again.maps.items()}
-        maps |= {} if softmax else {cnn.layers[-1].name: from_torch(last)}
+        maps |= {} if cnn.left_off else {cnn.layers[-1].name: from_torch(last)}
         checks.require_same_maps(cnn, images[1:].numpy(), maps)
         run = partial(output_of, model, name)
         checks.require_independent_images(name, run, images, [output, signed])
@@ -106,8 +106,8 @@ def import_cnn(
 
 def _traced(
     model: nn.Module, image: Tensor, name: str, unloaded: dict[int, str], kept: Container[str] = ()
-) -> tuple[CnnTracer, Tensor, str | None]:
-    """Return the tracer, the model's output, and the softmax that was taken off its end."""
+) -> tuple[CnnTracer, Tensor, Ending]:
+    """Return the tracer, the model's output, and what was taken off its end."""
     followed = image.clone()
     tracer = CnnTracer(followed, unloaded, kept)
     try:
@@ -142,9 +142,9 @@ def _notes(cnn: Cnn, merged_branches: int) -> tuple[str, ...]:
             f"{merged_branches} parallel branches were merged into the convolutions beside "
             "them, as for deployment. The function is the same."
         )
-    if softmax := cnn.softmax:
+    if cnn.left_off:
         notes.append(
-            f"The final {softmax.replace('_', '-')} is left to the host and is not counted. "
+            f"The final {cnn.left_off} is left to the host and is not counted. "
             "The outputs are the scores before it."
         )
     return tuple(notes)
@@ -209,18 +209,18 @@ def _tensors(returned: object, name: str) -> list[Tensor]:
     return tensors
 
 
-def _finish(tracer: CnnTracer, output: Tensor, others: list[Tensor], name: str) -> str | None:
-    """Keep only the layers that the outputs need, and return the softmax that was taken off."""
+def _finish(tracer: CnnTracer, output: Tensor, others: list[Tensor], name: str) -> Ending:
+    """Keep only the layers that the outputs need, and return what was taken off."""
     draft, origins = tracer.draft, tracer.origins
     if not origins.follows(output):
         raise UnsupportedError(
             f"The output of {name} does not come from torch operations on the image."
         )
     draft.label = "output"
-    softmax, key = tracer.softmaxes.get(origins.whole(output) or "", (None, None))
+    ending = tracer.endings.get(origins.whole(output) or "", Ending(""))
     try:
         ends = [origins.read(x, as_map(x.shape)) for x in others if origins.follows(x)]
-        ends.append(key or origins.read(output, as_map(output.shape)))
+        ends.append(ending.scores or origins.read(output, as_map(output.shape)))
     except Unsupported as limit:
         raise UnsupportedError(f"The output of {name} is not supported {limit}.") from None
     if len(ends) > 1:  # Each gets a layer that nothing reads, and that no rewrite takes away.
@@ -228,4 +228,4 @@ def _finish(tracer: CnnTracer, output: Tensor, others: list[Tensor], name: str) 
     draft.keep_only_for(*ends)
     if refusals := [tracer.refusals[key] for key in draft.layers if key in tracer.refusals]:
         raise UnsupportedError(refusals[0])
-    return softmax
+    return ending

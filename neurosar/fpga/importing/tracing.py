@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +18,14 @@ from neurosar.fpga.importing.origins import Origins
 from neurosar.support.tensors import from_torch
 from neurosar.tracing.tracer import TorchCall, Tracer, Unsupported, tensors_in
 
-_SOFTMAXES = ("softmax", "log_softmax")
+
+class Ending(NamedTuple):
+    """A softmax or an argmax over the channels, or both. They are left off a network's end."""
+
+    scores: str
+    """The layer before them."""
+    softmax: str | None = None
+    argmax: bool = False
 
 
 class CnnTracer(Tracer):
@@ -28,6 +35,7 @@ class CnnTracer(Tracer):
         **dict.fromkeys(("addmm", "mm", "bmm"), "matmul"),
         "scaled_dot_product_flash_attention_for_cpu": "attention",
         "safe_softmax": "softmax",
+        "linalg_vector_norm": "norm",
     }
     advice = "docs/fpga.md lists what the emulator runs."
 
@@ -38,8 +46,8 @@ class CnnTracer(Tracer):
         self.origins.write(image, INPUT)
         self.refusals: dict[str, str] = {}
         """The message for each layer that stands in for a refused operator, by its key."""
-        self.softmaxes: dict[str, tuple[str, str]] = {}
-        """The function and the layer that it reads, for each host layer that may end a network."""
+        self.endings: dict[str, Ending] = {}
+        """What each of the host's layers would leave off, if the network ended there."""
         self.whole_numbers: set[str] = set()
         """The host's layers that give indices or masks."""
         self._lacking: list[tuple[TorchCall, Tensor]] = []
@@ -94,8 +102,8 @@ class CnnTracer(Tracer):
         origins, inputs, shape = self.origins, list[str](), (result.numel(), 1, 1)
         with suppress(Unsupported):
             shape = as_map(result.shape)
-        scores = origins.read(call.args[0], shape) if call.name in _SOFTMAXES else None
-        like = None if scores else turned_layer(origins, call.operands, result)
+        ending = self._ending(call)
+        like = None if ending else turned_layer(origins, call.operands, result)
 
         def stand_in(x: Tensor) -> object:
             return origins.operand(x, inputs) if origins.follows(x) else x.detach().clone()
@@ -103,14 +111,30 @@ class CnnTracer(Tracer):
         args, kwargs = tree_map_only(Tensor, stand_in, (call.args, call.kwargs))
         operator = TorchOperator(call.function, args, kwargs, place, call.in_place, bool(like))
         name = self.usual_names.get(call.name, call.name).removeprefix("native_")
+        if call.name == "native_batch_norm" and call.args[5]:  # with the image's own statistics
+            name = "instance_norm"
         self.draft.label = self._label(name)
         shape = self.draft.shape(like) if like else shape
         key = self.draft.add(operator.as_layer(name), tuple(inputs), shape)
-        if scores:
-            self.softmaxes[key] = call.name, scores
+        if ending:
+            self.endings[key] = ending
         if not result.is_floating_point():
             self.whole_numbers.add(key)
         self._write(result.movedim(-1, 0) if like else result, key)
+
+    def _ending(self, call: TorchCall) -> Ending | None:
+        x, axis = (*call.args, None, None)[:2]
+        if call.name == "to_copy":
+            return self.endings.get(self.origins.whole(x) or "")
+        if call.name not in ("softmax", "log_softmax", "argmax") or axis is None:
+            return None
+        batch, sizes = x.shape[:axis], x.shape[axis:]
+        if batch not in ((), (1,)) or len(sizes) not in (1, 2, 3) or sizes[0] == 1:
+            return None
+        scores = self.origins.read(x, as_map(x.shape))
+        if call.name == "argmax":
+            return self.endings.get(scores, Ending(scores))._replace(argmax=True)
+        return Ending(scores, call.name)
 
     def _write(self, result: Tensor, key: str) -> None:
         self.origins.write(result, key)

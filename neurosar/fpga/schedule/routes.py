@@ -99,10 +99,7 @@ def route(cnn: Cnn, design: Design, plans: Mapping[str, Plan], batch: int) -> Ro
     chains = fused_chains(cnn, [name for name, plan in plans.items() if plan.uses_fft])
     fused = {layer.name for chain in chains.values() for layer in chain}
     steps = [[x, *chains.get(x.name, ())] for x in cnn.layers if x.name not in fused]
-    widths = dict.fromkeys(cnn.shapes, design.words.activation)
-    designs = dict.fromkeys(cnn.shapes, design)
-    if any(plan.bits for plan in plans.values()):
-        widths, designs = map_widths(cnn, design, plans), layer_designs(cnn, design, plans)
+    widths, designs = map_widths(cnn, design, plans), layer_designs(cnn, design, plans)
     sizes = {name: batch * math.prod(shape) * widths[name] for name, shape in cnn.shapes.items()}
     kept, taken, spared = _kept_maps(cnn, steps, sizes, 8 * design.store.maps)
     rooms, weight_bits = _weight_rooms(cnn, designs, design.store)

@@ -4,6 +4,7 @@ A quantised tensor is held as the real values that its integers stand for. So Q 
 and DQ does nothing.
 """
 
+import re
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from neurosar.errors import UnsupportedError, some_names
 from neurosar.fpga.graph import INPUT, Grid
-from neurosar.fpga.importing.onnx_files import runtime
+from neurosar.fpga.importing.onnx_files import lacking, runtime
 from neurosar.fpga.importing.onnx_files.lowering import MICROSOFT
 from neurosar.fpga.importing.onnx_files.node import Node
 from neurosar.fpga.importing.onnx_files.operators import MOVES, OPERATORS
@@ -24,6 +25,10 @@ from neurosar.fpga.importing.onnx_files.reading import inputs_of, opset_of
 _Q, _DQ = "QuantizeLinear", "DequantizeLinear"
 _WORDS = {f"{sign}int{bits}": (bits, bool(sign)) for sign in ("", "u") for bits in (2, 4, 8, 16)}
 _DYNAMIC = "DynamicQuantizeLinear", "ConvInteger", "MatMulInteger", "DynamicQuantizeMatMul"
+_UNSTEADY = (
+    "NonZero|NonMaxSuppression|Unique|Compress|Range|ConstantOfShape|.*(Sequence|Optional).*"
+)
+"""These make no tensor of a fixed shape."""
 
 
 def grid_of(scale: float, zero: int, dtype: np.dtype) -> tuple[Grid, int]:
@@ -39,16 +44,16 @@ def grid_of(scale: float, zero: int, dtype: np.dtype) -> tuple[Grid, int]:
 
 
 def followed_nodes(model: ModelProto) -> list[NodeProto]:
-    """Returns the nodes that depend on the image's values, and refuses any that is unknown."""
+    """Returns the nodes that depend on the image's values, and refuses any that cannot be run."""
     followed, nodes = {model.graph.input[0].name}, []
     for node in model.graph.node:
         if node.op_type not in ("Shape", "Size") and followed.intersection(inputs_of(node)):
             followed.update(node.output)
             nodes.append(node)
-    unknown = [x for x in nodes if x.op_type not in OPERATORS]
+    unknown = [x for x in nodes if re.fullmatch(_UNSTEADY, x.op_type)]
     unknown += [x for x in model.graph.node if x.domain not in ("", "ai.onnx", MICROSOFT)]
     unknown += [x for x in model.graph.node if x.domain == MICROSOFT and x.op_type not in OPERATORS]
-    if any(node.op_type in _DYNAMIC for node in unknown):
+    if any(node.op_type in _DYNAMIC for node in nodes):
         raise UnsupportedError(
             "it is quantised dynamically, with other scales for each image, and an accelerator's "
             "are fixed. Give the float model, or quantise it statically."
@@ -57,7 +62,8 @@ def followed_nodes(model: ModelProto) -> list[NodeProto]:
         kinds = dict.fromkeys(f"{x.domain}.{x.op_type}".lstrip(".") for x in unknown)
         raise UnsupportedError(
             f"these operators are not supported: {some_names(list(kinds))}, first in the node "
-            f"'{unknown[0].name or unknown[0].output[0]}'. docs/onnx.md lists those that are."
+            f"'{unknown[0].name or unknown[0].output[0]}'. Only standard ones with outputs of a "
+            "fixed shape are. Export the model without them, and before any runtime optimises it."
         )
     return nodes
 
@@ -77,7 +83,8 @@ class Graph:
     def __init__(self, model: ModelProto, image: np.ndarray) -> None:
         graph, followed = model.graph, followed_nodes(model)
         self.input, self.outputs = graph.input[0].name, [each.name for each in graph.output]
-        self._opset = opset_of(model)
+        self._model, self._opset = model, opset_of(model)
+        self._read_names = {*self.outputs, *(x for node in graph.node for x in node.input if x)}
         self._makers = {name: node for node in graph.node for name in node.output}
         self._followed = {self.input, *(name for node in followed for name in node.output)}
         self.values = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
@@ -105,7 +112,9 @@ class Graph:
     def _read(self, given: NodeProto) -> None:
         kind, names = given.op_type, inputs_of(given)
         inputs = [x if x in self._followed else self._constant(x) for x in names]
-        outputs = list(given.output if kind == "Split" else given.output[:1])
+        is_on_integers = kind != "ArgMax" and not self.integers.keys().isdisjoint(names)
+        is_lacking = not is_on_integers and self._is_lacking(given)
+        outputs = [x for x in given.output[: None if is_lacking or kind == "Split" else 1] if x]
         if kind == _Q:
             self.values[outputs[0]] = self.values[names[0]]
         shapes = [self.values[name].shape for name in outputs]
@@ -114,14 +123,14 @@ class Graph:
         node = Node(kind, self._label(given), inputs, outputs, shapes, self._opset, settings)
         if kind in (_Q, _DQ):
             node.inputs = inputs[:1]
-        if kind == "Cast" and settings["to"] != TensorProto.FLOAT:
-            if names[0] not in self.integers:
-                raise UnsupportedError(f"{node} makes integers of floats. Use Q and DQ.")
+        if kind == "Cast" and is_on_integers and settings["to"] != TensorProto.FLOAT:
             node.kind = "Identity"
-        if kind == _Q:
+        if is_lacking:
+            self.nodes.append(replace(node, alone=lacking.alone(given, self._model, self.values)))
+        elif kind == _Q:
             self.integers[outputs[0]] = grid, _ = grid_of(*self._settings(given))
             self._round(node, grid)
-        elif any(name in self.integers for name in node.sources):
+        elif is_on_integers:
             self._read_on_integers(given, node)
         else:
             self.nodes.append(node)
@@ -129,6 +138,16 @@ class Graph:
                 self.on_grid |= dict.fromkeys(outputs, self.on_grid[names[0]])
             if kind in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
                 self._read_weights(node, names[1])
+
+    def _is_lacking(self, node: NodeProto) -> bool:
+        """Whether `OPERATORS` lack the node. They give one result, and compute in floats."""
+        kind, (first, *others) = node.op_type, node.output
+        if kind in (_Q, _DQ, "Split"):
+            return False
+        if kind not in OPERATORS or not self._read_names.isdisjoint(others):
+            return True
+        is_usual = kind in (*MOVES, "ArgMax", "Greater", "Less") and not kind.startswith("Cast")
+        return not is_usual and self.values[first].dtype.kind != "f"
 
     def _round(self, node: Node, grid: Grid) -> None:
         """Adds the node as a rounding, unless the file has rounded the same values so already."""

@@ -1,6 +1,7 @@
 """Imports an ONNX file, and settles what its input means."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,18 +10,15 @@ from onnx import ModelProto, helper
 
 from neurosar.errors import NeurosarError, UnsupportedError
 from neurosar.fpga.datapath.weights import weight_bits
-from neurosar.fpga.graph import Shape, has_channels_last, image_shape
+from neurosar.fpga.graph import Shape, image_shape
 from neurosar.fpga.importing.checks import TOLERANCE
 from neurosar.fpga.importing.grids import with_weight_scales
 from neurosar.fpga.importing.model import import_cnn, inferring
-from neurosar.fpga.importing.onnx_files import lowering, runtime
-from neurosar.fpga.importing.onnx_files.graph import Graph, followed_nodes
+from neurosar.fpga.importing.onnx_files import axes, lowering, runtime
+from neurosar.fpga.importing.onnx_files.graph import Graph
 from neurosar.fpga.importing.onnx_files.module import OnnxModule, require_same_tensors
-from neurosar.fpga.importing.onnx_files.operators import CURVES
 from neurosar.fpga.importing.onnx_files.reading import blaming, read_model
 from neurosar.fpga.subject import Normalisation, ShapeRefused, Subject
-
-_KEEP_AXES = *CURVES, "Cast", "Identity", "Pad", "QuantizeLinear", "DequantizeLinear", "Unsqueeze"
 
 
 def import_onnx(path: Path, asked: Shape | None, data_shape: Shape | None) -> Subject:
@@ -30,16 +28,16 @@ def import_onnx(path: Path, asked: Shape | None, data_shape: Shape | None) -> Su
         if lowering.to_float32(model):
             notes.append("The file's floats are computed as float32.")
         lowering.to_qdq(model)
-        lowering.end_at_softmax(model)
+        lowering.end_unrounded(model)
         kind = model.graph.input[0].type.tensor_type
         declared = [max(size.dim_value, 0) for size in kind.shape.dim] or [0] * 4
-        is_last = _has_channels_last(model, declared)
+        is_last = axes.takes_channels_last(model, declared)
         shape, sizes = _input_shape(declared[1:], is_last, asked, data_shape)
         image = _test_image(sizes, helper.tensor_dtype_to_np_dtype(kind.elem_type))
         if declared[0] > 1:
             _take_one_image(model, image, declared[0])
         graph = Graph(model, image)
-        module = OnnxModule(graph, is_last)
+        module = OnnxModule(graph, is_last, axes.follow_axes(graph, is_last))
         require_same_tensors(module, graph)
     normalisation, weights = _pixels_as_words(graph), graph.weights
     del model, graph
@@ -51,22 +49,10 @@ def import_onnx(path: Path, asked: Shape | None, data_shape: Shape | None) -> Su
         )
     if weight_bits(cnn) == 9:
         notes.append("The file's weights take 9 bits, as the accelerator's have no zero point.")
-    if is_last:
+    if is_last or any(module.turned):
         notes.append("The file has its channels last. Shapes and outputs here have them first.")
-    cnn = replace(cnn, notes=(*cnn.notes, *notes))
+    cnn = replace(cnn, notes=(*notes, *cnn.notes))
     return Subject(cnn, normalisation=normalisation, module=module, takes_channels_last=is_last)
-
-
-def _has_channels_last(model: ModelProto, declared: list[int]) -> bool:
-    """The first node that tells the axes apart shows which of them holds the channels."""
-    first = next((x for x in followed_nodes(model) if x.op_type not in _KEEP_AXES), None)
-    if first is None or len(declared) < 3 or first.op_type in ("Conv", "ConvTranspose"):
-        return False
-    if first.op_type == "Transpose" and first.attribute:
-        order = first.attribute[0].ints
-        return order[1] == len(order) - 1
-    channels, rows, columns = (size or 1000 for size in (1, *declared)[-3:])
-    return len(declared) == 4 and has_channels_last((channels, rows, columns))
 
 
 def _input_shape(
@@ -114,13 +100,15 @@ def _take_one_image(model: ModelProto, image: np.ndarray, batch: int) -> None:
     name, others = model.graph.output[0].name, np.flip(image).repeat(batch - 1, 0)
     together = runtime.run(model, np.concatenate([image, others]), [name])[name]
     runtime.free_batch(model, (batch, *image.shape[1:]))
-    alone = runtime.run(model, image, [name])[name].astype(float)
-    allowed = TOLERANCE * np.abs(alone).max()
-    if alone.shape != together[:1].shape or not np.allclose(alone, together[:1], 0, allowed):
-        raise UnsupportedError(
-            f"it gives an image another output alone than in its fixed batch of {batch}. Export "
-            "it with a batch of 1."
-        )
+    with suppress(ShapeRefused):
+        alone = runtime.run(model, image, [name])[name].astype(float)
+        allowed = TOLERANCE * np.abs(alone).max()
+        if alone.shape == together[:1].shape and np.allclose(alone, together[:1], 0, allowed):
+            return
+    raise UnsupportedError(
+        f"it does not give an image the same output alone as in its fixed batch of {batch}. "
+        "Export it with a batch of 1 or an open one."
+    )
 
 
 def _pixels_as_words(graph: Graph) -> Normalisation | None:

@@ -13,7 +13,9 @@ _OTHER_FLOATS = TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE
 _LIKE_THEIR_NAMES = "Add Mul Sigmoid LeakyRelu AveragePool GlobalAveragePool Softmax MatMul"
 _QUANTISED = {f"QLinear{kind}": kind for kind in f"{_LIKE_THEIR_NAMES} Conv Concat".split()}
 _QUANTISED["QGemm"] = "Gemm"
-_AFTER_SOFTMAX = "QuantizeLinear", "DequantizeLinear", "Identity", "Cast", "Reshape", "Squeeze"
+_RETYPING = "QuantizeLinear", "DequantizeLinear", "Cast"
+_ENDINGS = "Softmax", "LogSoftmax", "ArgMax"
+_RESHAPING = "Identity", "Reshape", "Squeeze", "Unsqueeze", "Transpose"
 
 
 def to_float32(model: ModelProto) -> bool:
@@ -79,12 +81,16 @@ def _as_qdq(node: NodeProto) -> Iterator[NodeProto]:
         yield new("QuantizeLinear", [f"{made}:float", *output], made)
 
 
-def end_at_softmax(model: ModelProto) -> None:
-    """Drops what only rounds or reshapes a final softmax, since that is left to the host."""
+def end_unrounded(model: ModelProto) -> None:
+    """Drops what rounds or casts a final softmax or argmax, since those are left to the host."""
     maker = {name: node for node in model.graph.node for name in node.output}
-    node = maker[model.graph.output[0].name]
-    while node.op_type in _AFTER_SOFTMAX and node.input[0] in maker:
-        node = maker[node.input[0]]
-    if node.op_type in ("Softmax", "LogSoftmax"):
-        model.graph.output[0].name = node.output[0]
-        keep_needed(model.graph)
+    node, tail = maker.get(model.graph.output[0].name), []
+    while node and node.op_type in (*_RETYPING, *_RESHAPING, *_ENDINGS):
+        tail.append(node)
+        node = maker.get(node.input[0])
+    while tail and tail[-1].op_type not in _ENDINGS:
+        tail.pop()
+    for node in tail:
+        if node.op_type in _RETYPING:
+            node.CopyFrom(helper.make_node("Identity", node.input[:1], node.output, node.name))
+    keep_needed(model.graph)

@@ -1,6 +1,6 @@
 """An ONNX graph as a torch module, and the check that it is the file's function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import cache
 
 import numpy as np
@@ -10,9 +10,13 @@ from torch import Tensor, nn
 from neurosar.errors import NeurosarError, UnsupportedError
 from neurosar.fpga.importing.checks import TOLERANCE
 from neurosar.fpga.importing.onnx_files.graph import Graph
+from neurosar.fpga.importing.onnx_files.lacking import in_runtime
 from neurosar.fpga.importing.onnx_files.node import Node
 from neurosar.fpga.importing.onnx_files.operators import OPERATORS
 from neurosar.fpga.importing.onnx_files.patterns import with_whole_functions
+
+_LEAST = 1e-6
+"""ONNX Runtime's curves, such as its sigmoid, are this close to the true ones."""
 
 Watcher = Callable[[Node, str, Tensor], Tensor]
 
@@ -25,8 +29,9 @@ class _Step(nn.Module):
         self.node = node
 
     def forward(self, *inputs: Tensor | None) -> Sequence[Tensor]:
+        operator = in_runtime if self.node.alone else OPERATORS[self.node.kind]
         try:
-            made = OPERATORS[self.node.kind](self.node, *inputs)
+            made = operator(self.node, *inputs)
         except (NeurosarError, MemoryError):
             raise
         except Exception as error:
@@ -44,9 +49,11 @@ def _step_class(kind: str) -> type[_Step]:
 class OnnxModule(nn.Module):
     """Takes and returns maps with their channels first, whichever order the file has."""
 
-    def __init__(self, graph: Graph, channels_last: bool) -> None:
+    def __init__(self, graph: Graph, channels_last: bool, last: Container[str]) -> None:
+        """`channels_last` is said of the input, and `last` has the other maps with that order."""
         super().__init__()
         self.input, self.outputs, self.channels_last = graph.input, graph.outputs, channels_last
+        self.turned = [name in last for name in graph.outputs]
         self.sizes = graph.values[graph.input].shape
         needed, nodes = set(graph.outputs), []
         for node in reversed(with_whole_functions(graph.nodes)):
@@ -68,7 +75,7 @@ class OnnxModule(nn.Module):
     def _of_image(self, image: Tensor) -> list[Tensor]:
         x = image.movedim(1, -1) if self.channels_last else image
         made = self.run(x.reshape(self.sizes), lambda _, __, tensor: tensor)
-        return [y.movedim(-1, 1) if self.channels_last and y.dim() == 4 else y for y in made]
+        return [y.movedim(-1, 1) if turn else y for y, turn in zip(made, self.turned, strict=True)]
 
     def run(self, x: Tensor, watch: Watcher) -> list[Tensor]:
         """Runs the graph in the file's own layout. `watch` may replace each tensor that is made."""
@@ -96,6 +103,8 @@ def require_same_tensors(module: OnnxModule, graph: Graph) -> None:
             step = graph.on_grid[name].scale if name in graph.on_grid else 0
             allowed = step + TOLERANCE * float(expected.nan_to_num(0, 0, 0).abs().max())
             is_same = torch.allclose(found, expected, 0, allowed + _LEAST, equal_nan=True)
+        elif is_same:
+            is_same = torch.equal(found.double(), expected.double())
         if not is_same:
             raise UnsupportedError(
                 f"{node} is not supported with these settings: as it was read, it differs from "
@@ -108,7 +117,3 @@ def require_same_tensors(module: OnnxModule, graph: Graph) -> None:
         grid, offset = graph.integers[graph.input]
         x = (x - grid.zero - offset) * np.float32(grid.scale)
     module.run(torch.tensor(x), watch)
-
-
-_LEAST = 1e-6
-"""ONNX Runtime's curves, such as its sigmoid, are this close to the true ones."""

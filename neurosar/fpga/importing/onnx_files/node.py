@@ -5,6 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
+CHANNELS_FIRST: tuple[int, ...] = 0, 1, 2, 3
+
 
 @dataclass(eq=False)
 class Node:
@@ -18,6 +20,10 @@ class Node:
     """The shape of each output, as ONNX Runtime found it."""
     opset: int
     attributes: dict[str, Any] = field(default_factory=dict)
+    alone: str = ""
+    """If ONNX Runtime must compute the node, a model that holds nothing else."""
+    order: tuple[int, ...] = CHANNELS_FIRST
+    """The axes of the batch, the channels, the rows and the columns in the map that it makes."""
 
     def __str__(self) -> str:
         return f"the node '{self.label}' ({self.kind})"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -80,11 +80,21 @@ def _softmax(function: Callable[..., Tensor]) -> Operator:
         axis = node.get("axis", -1 if node.opset > 12 else 1) % x.dim()
         if node.opset <= 12 and axis < x.dim() - 1:
             return function(x.flatten(axis), axis).reshape(x.shape)
-        if x.dim() == 4 and axis == 3 and x.stride(3) > 1:  # a map with its channels last
-            return function(x.movedim(3, 1), 1).movedim(1, 3)
-        return function(x, axis)
+        return _along(node, x, axis, function)
 
     return operator
+
+
+def _argmax(node: Node, x: Tensor) -> Tensor:
+    function = partial(torch.argmax, keepdim=True)
+    return _along(node, x, node.get("axis", 0) % x.dim(), function).reshape(node.shape)
+
+
+def _along(node: Node, x: Tensor, axis: int, function: Callable[..., Tensor]) -> Tensor:
+    """Works on a map's channels as the second axis, where the tracer looks for them."""
+    if x.dim() != 4 or node.order[1] != axis:
+        return function(x, axis)
+    return function(x.permute(node.order), 1).movedim((0, 1, 2, 3), node.order)
 
 
 def _reduction(function: Callable[..., Tensor]) -> Operator:
@@ -207,6 +217,7 @@ MOVES: dict[str, Operator] = {
 OPERATORS: dict[str, Operator] = {
     **CURVES,
     **MOVES,
+    "ArgMax": _argmax,
     "AveragePool": windows.average_pool,
     "BatchNormalization": _batch_norm,
     "Conv": windows.conv,

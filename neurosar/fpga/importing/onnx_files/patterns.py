@@ -40,7 +40,7 @@ def _with_activations(nodes: list[Node]) -> list[Node]:
     for node in nodes:
         found.append(node)
         constants = [each for each in node.inputs if isinstance(each, Tensor)]
-        if node.kind not in CURVES or any(each.numel() > 1 for each in constants):
+        if node.alone or node.kind not in CURVES or any(each.numel() > 1 for each in constants):
             continue
         of_inputs = {name: curves.get(name, {}) | {name: _PROBE} for name in node.sources}
         roots = [x for x in of_inputs[node.sources[0]] if all(x in c for c in of_inputs.values())]

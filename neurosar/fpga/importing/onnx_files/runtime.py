@@ -16,22 +16,25 @@ MOST_VALUES = 1 << 31
 _FATAL = 4
 
 
+def session(model: ModelProto) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level, options.intra_op_num_threads = _FATAL, 1
+    content = model.SerializeToString()
+    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+
+
 def run(model: ModelProto, image: np.ndarray, names: Sequence[str]) -> dict[str, np.ndarray]:
     """Returns the named tensors for one input, whose shape the model is given."""
     graph, outputs = model.graph, [each.name for each in model.graph.output]
     _shapes(model, image.shape)
     replace_all(graph.output, [ValueInfoProto(name=name) for name in names])
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level, options.intra_op_num_threads = _FATAL, 1
     try:
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"]
-        )
+        opened = session(model)
     finally:
         replace_all(graph.output, [ValueInfoProto(name=name) for name in outputs])
     try:
-        return dict(zip(names, session.run(names, {graph.input[0].name: image}), strict=True))
+        return dict(zip(names, opened.run(names, {graph.input[0].name: image}), strict=True))
     except Exception as error:
         said = " ".join(str(error).rpartition("Status Message:")[2].split())[-200:]
         raise ShapeRefused(
