@@ -22,7 +22,7 @@ class Task:
     Attributes:
         words: The readout, such as "map" or "regression". Without any, a vector gives a class.
         threshold: If one channel stands for two classes, the value above which it gives class 1.
-        softmax: The model's final "softmax" or "log_softmax", if its result is a regression's values.
+        softmax: The final "softmax" or "log_softmax", if its result is a regression's values.
 
     Example:
         ```python

@@ -1,6 +1,6 @@
 """Pools, moves and resizing as ONNX, in the plainest operators that express their indices."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
