@@ -23,13 +23,18 @@ PAPER_EVENTS = 57e6
 
 def raise_thresholds(model, spikes):
     """One threshold for all layers, at which an image takes the paper's number of operations."""
+
+    def events(threshold):
+        for lif in model.lifs:
+            lif.threshold.fill_(threshold)
+        run = neurosar.simulate(neurosar.convert(model, spikes[:, :1], "float"), spikes)
+        return run.synaptic_ops.mean()
+
     low, high = 1.0, 4.0
     for _ in range(9):
         middle = (low + high) / 2
-        for lif in model.lifs:
-            lif.threshold.fill_(middle)
-        run = neurosar.simulate(neurosar.convert(model, spikes[:, :1], "float"), spikes)
-        low, high = (middle, high) if run.synaptic_ops.mean() > PAPER_EVENTS else (low, middle)
+        low, high = (middle, high) if events(middle) > PAPER_EVENTS else (low, middle)
+    events(low)  # not fewer than the paper's
 
 
 def lava_seconds(network, spikes):

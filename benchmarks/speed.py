@@ -55,7 +55,7 @@ def of_the_reference(folder):
         f"ms on two, which is {one / two:.2f} times as fast."
     )
     # The rivals' time does not depend on the activity.
-    raise_thresholds(sparse := deepcopy(model), spikes[:, ::8])
+    raise_thresholds(sparse := deepcopy(model), spikes)
     network = neurosar.convert(sparse, spikes[:, :1])
     events = neurosar.simulate(network, spikes).synaptic_ops.mean()
     ours[f"the same at {events / 1e6:.0f} M events"] = seconds(network, spikes)
