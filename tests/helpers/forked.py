@@ -17,8 +17,8 @@ from numba.core import event
 
 from neurosar.cli import main
 
-SECONDS, MEGABYTES = 5, 300
-"""Of CPU time and of further resident memory, for one job."""
+SECONDS, MEGABYTES = 15, 300
+"""Of CPU time and of further resident memory, for one job. A sound conversion can take 5 s."""
 
 typer.main.get_command = cache(typer.main.get_command)  # which takes longer than most jobs
 
