@@ -21,7 +21,7 @@ from neurosar.fpga.datapath import Weights, calibrate, quantise
 from neurosar.fpga.deployment import Deployment
 from neurosar.fpga.design import Words
 from neurosar.fpga.evaluate import evaluate
-from neurosar.fpga.graph import Conv
+from neurosar.fpga.graph import Conv, Host
 from neurosar.fpga.importing import import_cnn
 from neurosar.fpga.importing.sources import import_model
 
@@ -79,7 +79,8 @@ def test_each_kind_of_layer_is_within_one_step(name, tmp_path):
     onnx.checker.check_model(path, full_check=True)
     gaps = np.abs(answers(path, IMAGES) - evaluate(cnn, IMAGES)) / cnn.layers[-1].grid.scale
     assert gaps.max() < 1.01
-    assert "norm" in name or "end" in name or gaps.mean() < 0.03
+    ends_in_floats = isinstance(cnn.layers[-1].operation, Host)
+    assert ends_in_floats or gaps.mean() < 0.03
 
 
 def test_every_activation_can_be_written():

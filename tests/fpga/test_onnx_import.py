@@ -119,8 +119,8 @@ NODES = {
     "old softmax": (11, lambda b, x: b.Mul(b.Softmax(x, axis=2), x), None),
     "softmax of the columns": (13, node("Softmax"), ["Host"]),
     "einsum": (13, node("Einsum", (9, 9), equation="nchw,gh->ncgw"), ["Host"]),
-    "whole numbers": (13, halved_places, ["Host"]),
-    "unpool": (13, unpooled, ["Host", "Host", "Host"]),
+    "whole numbers": (13, halved_places, ["Host", "Multiply"]),
+    "unpool": (13, unpooled, ["Host"]),
     "opset 6": (6, node("Relu"), "relu"),
 }
 
@@ -238,7 +238,9 @@ def test_a_quantised_file_keeps_its_integers(options, tmp_path):
     source = exported(tmp_path / "float.onnx", opset_version=13)
     path = quantised_by_runtime(source, tmp_path / "m.onnx", IMAGES, **options)
     cnn = import_model(path).cnn
-    assert_same(cnn, IMAGES, answers(path, IMAGES), steps=1)
+    # Only the runtime's optimiser keeps its integer kernels from saturating.
+    expected = answers(path, IMAGES, optimised="quant_format" in options)
+    assert_same(cnn, IMAGES, expected, steps=1)
     assert cnn.grids.keys() == cnn.shapes.keys()
     stored = [onnx.numpy_helper.to_array(x) for x in onnx.load(path).graph.initializer]
     scales = [x.operation.weight_scale for x in cnn.layers if isinstance(x.operation, Conv)]
@@ -249,7 +251,7 @@ def test_a_quantised_file_keeps_its_integers(options, tmp_path):
     words = run.design.words
     assert (words.activation, words.weight) == (8, 9 if "weight_type" in options else 8)
     step = cnn.layers[-1].grid.scale
-    np.testing.assert_allclose(run.output, answers(path, IMAGES), atol=1.01 * step)
+    np.testing.assert_allclose(run.output, expected, atol=1.01 * step)
 
 
 def test_narrow_words_by_a_clip_and_a_batch_norm_after_quantised_weights(tmp_path):
