@@ -29,4 +29,4 @@ bandwidth:
 host_call:
   value: 1.51
   unit: ms
-  calibrated: fitted to the times of ResNet18 and VGG16, with the library's work on the image and the scores
+  calibrated: fitted to the times of ResNet18 and VGG16, with the library's work on an image of 224 x 224 and 1,000 scores

@@ -22,6 +22,8 @@ from neurosar.fpga.widths import map_widths
 from neurosar.targets.fpga import Fpga
 
 _AGAIN = "Run neurosar fpga again with that target."
+_LEAST_MEASURED = 0.1
+"""The accelerator took at least this share of the latency in all that was held against a board."""
 
 
 def require_same_counts(run: FpgaRun, fpga: Fpga) -> None:
@@ -71,6 +73,8 @@ class Cost:
     """The seconds from the first input of a batch to its last output."""
     host_time: float
     """The seconds of that in which the host calls the accelerator."""
+    waiting: float
+    """The seconds of that in which the first image waits for a slower sensor to fill the batch."""
 
     @classmethod
     def of(
@@ -89,17 +93,10 @@ class Cost:
             inward, outward = transfers.seconds.ravel().tolist()
         calling = _calls(run, schedule) * fpga.host.call.si if fpga.host else 0.0
         busy = max(computing, calling, batch * inward, batch * outward)
-        # The first image of a batch waits for the last.
-        filling = (batch - 1) * max(point.interval(1), inward) + inward
+        waiting = (batch - 1) * max(point.interval(1) - inward, 0.0)
+        latency = waiting + calling + computing + batch * (inward + outward)
         pace = Pace(point, np.array([[busy]]), "frame", batch)
-        return cls(
-            schedule,
-            fpga,
-            pace,
-            transfers,
-            filling + calling + computing + batch * outward,
-            calling,
-        )
+        return cls(schedule, fpga, pace, transfers, latency, calling, waiting)
 
     @property
     def energy(self) -> float:
@@ -129,9 +126,12 @@ def ranges(cost: Cost, assumptions: Change | None) -> dict[str, Any]:
     """Give the ranges by their names in a report. Only the time has ever met a measurement."""
     found = ranges_by_two(cost.energy, cost.latency, assumptions)
     if cost.fpga.uncertainty and cost.pace.keeps_up:
-        factors = cost.fpga.uncertainty.time
-        low, high = (cost.latency * each for each in factors.value)
-        found["latency_range"] = Range(low, high, (ASSUMED_RANGE if factors.assumption else BOARD,))
+        known, work = cost.fpga.uncertainty.time, cost.latency - cost.waiting
+        factors, grounds = known.value, ASSUMED_RANGE if known.assumption else BOARD
+        if cost.schedule.cycles / cost.fpga.clock_hz < _LEAST_MEASURED * work:
+            factors, grounds = (min(factors[0], 0.5), max(factors[1], 2.0)), ASSUMED_RANGE
+        low, high = (cost.waiting + work * each for each in factors)
+        found["latency_range"] = Range(low, high, (grounds,))
     return found
 
 

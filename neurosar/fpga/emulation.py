@@ -198,7 +198,7 @@ def emulate(
         if apart := images.calibration_set(calibration, data, part):
             survey = images.Samples.of(apart, subject, normalisation, None).survey()
             source = apart.name if survey.digest != members["images_hash"] else None
-        notes += [] if is_quantised(cnn) else [_calibration_note(survey.ranging, source)]
+        notes += [] if is_quantised(cnn) else [_calibration_note(cnn, survey.ranging, source)]
         tell("Searching")
         task = members["task"]
         found, datapath = wishes.on_images(cnn, survey.ranging, survey.trial, task, tell)
@@ -256,15 +256,17 @@ def _random_note(has_data: bool) -> str:
     return "The weights are random. Cycles, traffic and energy do not depend on them."
 
 
-def _calibration_note(ranging: np.ndarray, source: str | None) -> str:
-    count = len(ranging)
+def _calibration_note(cnn: Cnn, ranging: np.ndarray, source: str | None) -> str:
+    count, which = len(ranging), "Each layer's range"
+    if cnn.grids:
+        which = "What the file leaves in floats is quantised here. Its range"
     if source:
         return (
-            f"Each layer's range was set on {count} images of {source}, with values from "
+            f"{which} was set on {count} images of {source}, with values from "
             f"{ranging.min():.3g} to {ranging.max():.3g}."
         )
     return (
-        f"Each layer's range was set on {count} of the measured images, so other images may "
+        f"{which} was set on {count} of the measured images, so other images may "
         "overflow more. --calibration takes separate ones."
     )
 

@@ -142,6 +142,15 @@ def test_the_b4096_by_name_is_near_its_board():
     assert report.static_power_covers == "chip"
 
 
+def test_the_boards_errors_span_neither_the_wait_for_a_batch_nor_a_latency_that_is_the_hosts():
+    run = neurosar.fpga.emulate(Builder((1, 8, 8)).conv("a", 4, 3).cnn(), design="b4096", batch=3)
+    report = neurosar.report(run, rate=10, port=False)
+    work = 1.51e-3 + run.cycles / 281e6
+    assert report.doubt("latency") == pytest.approx((0.2 + work / 2, 0.2 + 2 * work))
+    assert report.latency_range.going_by == ("an assumed range",)
+    assert any("design's host_call" in note for note in neurosar.report(run).notes)
+
+
 def test_methods_beside_a_design_are_counted_at_its_clock_and_ports():
     cnn = Builder((64, 4, 4)).conv("conv", 64, 1).cnn()
     other = neurosar.fpga.emulate(cnn, design="b4096", compare=True).other_methods["direct"]

@@ -77,7 +77,7 @@ def fpga_report(
         all_assumptions=all_assumptions,
         **pricing.ranges(cost, all_assumptions),
         provenance=run.provenance,
-        notes=(*run.findings, *plain_notes(run.notes), *timing, *_notes(run, fpga)),
+        notes=(*run.findings, *plain_notes(run.notes), *timing, *_notes(run, fpga, cost)),
         **totals(cost.items(), cost.pace, cost.latency, cost.transfers),
     )
 
@@ -105,7 +105,7 @@ def _resources(run: FpgaRun, fpga: Fpga) -> Iterator[Resource]:
         yield Resource(name, used.total[index], available(fpga)[index], by_unit)
 
 
-def _notes(run: FpgaRun, fpga: Fpga) -> list[str]:
+def _notes(run: FpgaRun, fpga: Fpga, cost: pricing.Cost) -> list[str]:
     notes: list[str] = []
     if fpga != run.hardware:
         text = (
@@ -113,6 +113,13 @@ def _notes(run: FpgaRun, fpga: Fpga) -> list[str]:
             f"plans were chosen for {run.target}."
         )
         notes.append(Finding("repriced", text))
+    if fpga.host and cost.host_time > cost.latency / 2:
+        call = fpga.host.call
+        notes.append(
+            f"The host's calls take most of the latency. Each is counted as {call} whatever the "
+            f"network ({call.basis}: {call.origin}). Put your driver's time into "
+            + ("the design's host_call." if run.design.host_call else "the hardware's host.call.")
+        )
     host = (
         "Of the host's work, only the time of its calls is counted."
         if fpga.host
