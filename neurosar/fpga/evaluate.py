@@ -4,7 +4,7 @@ Maps are [images, channels, rows, columns], and lie in memory with their channel
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -46,6 +46,22 @@ def walk(cnn: Cnn, images: np.ndarray, step: Step) -> np.ndarray:
         maps = {name: kept for name, kept in maps.items() if last_reader.get(name) is not layer}
         maps[layer.name] = made
     return made
+
+
+def output_parts(cnn: Cnn) -> dict[str, np.ndarray]:
+    """Marks the places in the output that each layer fills, if it is joined from several maps."""
+    layers, makers = {layer.name: layer for layer in cnn.layers}, list[str]()
+
+    @cache
+    def numbered(name: str) -> np.ndarray:
+        layer, moves = layers.get(name), graph.Concat | graph.Reshape | graph.Gather
+        if layer and isinstance(layer.operation, moves):
+            return operate(cnn, layer, list(map(numbered, layer.inputs)))
+        makers.append(name)
+        return np.full((1, *cnn.shapes[name]), len(makers))
+
+    numbers = numbered(cnn.layers[-1].name).ravel()
+    return {name: numbers == n for n, name in enumerate(makers, 1) if len(makers) > 1}
 
 
 def activate(layer: CnnLayer, x: np.ndarray) -> np.ndarray:

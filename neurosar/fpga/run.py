@@ -14,6 +14,7 @@ from neurosar.errors import NeurosarError, some_names
 from neurosar.findings import Finding, findings_in, notes_to_store, stored_notes
 from neurosar.fpga.deployment import Deployment
 from neurosar.fpga.design import Design, Dram, Plan
+from neurosar.fpga.evaluate import output_parts
 from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, ConvShape, Host, Pool, Shape
 from neurosar.fpga.schedule.counts import Counts, Schedule
 from neurosar.fpga.task import Task
@@ -249,10 +250,23 @@ class FpgaRun:
 
         It is None without data, and where `float_output` is zero or the same for all samples.
         """
-        if self.output is None or (exact := self.float_output) is None or is_constant(exact):
+        if self.output is None or self.float_output is None:
             return None
-        error, size = (np.square(each, dtype=float).sum() for each in (self.output - exact, exact))
-        return float(np.sqrt(error / size))
+        return _relative_error(self.output, self.float_output)
+
+    def _lost_parts(self) -> Iterator[Finding]:
+        """A detector's large boxes hide the loss of its scores in the error of the whole."""
+        if self.output is None or self.float_output is None or not self.deployment:
+            return
+        outputs = [each.reshape(len(each), -1) for each in (self.output, self.float_output)]
+        for name, places in output_parts(self.deployment.cnn).items():
+            if (error := _relative_error(*(x[:, places] for x in outputs)) or 0) > _TOO_COARSE:
+                yield Finding(
+                    "precision",
+                    f"The output joins several maps on one scale, and the part from '{name}' has a "
+                    f"relative error of {error:.2g}. Return the maps apart, or try more --bits.",
+                )
+                return
 
     def _overflow_findings(self) -> Iterator[Finding]:
         """Ranges are chosen to saturate a few values, though under half of one word's share."""
@@ -272,7 +286,8 @@ class FpgaRun:
     def findings(self) -> tuple[Finding, ...]:
         """The notes that qualify the run's figures, the serious ones first."""
         found = [*self._overflow_findings()]
-        found += _precision_findings(self.same_predictions, self.output_error)
+        of_all = [*_precision_findings(self.same_predictions, self.output_error)]
+        found += of_all or self._lost_parts()
         if self.float_output is not None and is_constant(self.float_output):
             text = "The model gives the same output for every image. Check its weights and input."
             found.append(Finding("constant-output", text))
@@ -312,6 +327,13 @@ def fpga_run_from(content: dict[str, Any]) -> FpgaRun:
 def load_fpga_run(path: Path) -> FpgaRun:
     with container.stored(path, {KIND: VERSION}) as (_, content):
         return fpga_run_from(content)
+
+
+def _relative_error(fixed: np.ndarray, exact: np.ndarray) -> float | None:
+    if is_constant(exact):
+        return None
+    error, size = (np.square(each, dtype=float).sum() for each in (fixed - exact, exact))
+    return float(np.sqrt(error / size))
 
 
 def _precision_findings(same: float | None, error: float | None) -> Iterator[Finding]:

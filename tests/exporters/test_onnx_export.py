@@ -66,6 +66,7 @@ STEPS = {
     "host at the end": by_place(lambda x: F.layer_norm(x, x.shape[2:])),
     "attention": lambda x: F.scaled_dot_product_attention(x, x.flip(3), x),
     "lengths": lambda x: F.normalize(x) * (x.norm(1, (2, 3), keepdim=True) > 20).float(),
+    "five axes": lambda x: x.view(-1, 2, 2, 9, 8).movedim(2, 4).sigmoid().flatten(1, 3),
     "instance norm": nn.InstanceNorm2d(4, affine=True),
 }
 uneven.weight.data[0] *= 100

@@ -117,6 +117,15 @@ def test_the_largest_probability_gives_class_1_above_a_half():
     assert np.array_equal(emulate(model, labels=labels, bits=16).float_predictions, labels)
 
 
+@pytest.mark.parametrize(("size", "codes"), [(640, ["precision"]), (1, [])])
+def test_scores_that_are_lost_beside_large_boxes_are_a_finding(size, codes):
+    model = Ending(lambda x: torch.cat([size * x.tanh(), x.sigmoid()], 1).flatten(2).mT)
+    run = emulate(model, bits=8)
+    assert run.output_error < 0.05
+    assert [each.code for each in run.findings] == codes
+    assert all("'sigmoid'" in each for each in run.findings)
+
+
 def test_labels_that_do_not_fit_are_refused_in_a_cnns_words():
     masks = 255 * (IMAGES[:, 0] > 0.5).byte()
     with pytest.raises(NeurosarError, match="divide them by 255"):

@@ -10,9 +10,10 @@ import numpy as np
 from onnx import TensorProto
 
 from neurosar.errors import UnsupportedError
+from neurosar.exporters.onnx_file.activations import ACTIVATIONS
 from neurosar.exporters.onnx_file.nodes import Nodes
 
-_UNARY = "Abs Ceil Cos Erf Exp Floor Log Neg Reciprocal Round Sign Sin Sqrt"
+_UNARY = "Abs Ceil Cos Erf Exp Floor Log Neg Reciprocal Relu Round Sigmoid Sign Sin Sqrt Tanh"
 _BINARY = {
     **{kind.lower(): kind for kind in ("Add", "Sub", "Mul", "Div", "Pow")},
     **{"maximum": "Max", "minimum": "Min", "mm": "MatMul", "bmm": "MatMul"},
@@ -30,6 +31,10 @@ def _plain(kind: str, count: int) -> Callable[..., str]:
         return nodes.add(kind, *(x if isinstance(x, str) else np.float32(x) for x in given))
 
     return operator
+
+
+def _activation(name: str) -> Callable[..., str]:
+    return lambda nodes, _, *given: ACTIVATIONS[name](nodes, *given)
 
 
 def _softmax(kind: str) -> Callable[..., str]:
@@ -101,6 +106,7 @@ _OPERATORS: dict[str, Callable[..., str]] = {
     **{kind.lower(): _plain(kind, 1) for kind in _UNARY.split()},
     **{name: _plain(kind, 2) for name, kind in _BINARY.items()},
     "argmax": _argmax,
+    "fake_quantize_per_tensor_affine_cachemask": _activation("round"),
     "gt": _compared("Greater"),
     "linalg_vector_norm": _norm,
     "log_softmax": _softmax("LogSoftmax"),
@@ -110,6 +116,7 @@ _OPERATORS: dict[str, Callable[..., str]] = {
     "native_layer_norm": _layer_norm,
     "rsqrt": _rsqrt,
     "scaled_dot_product_flash_attention_for_cpu": _attention,
+    "silu": _activation("silu"),
     "softmax": _softmax("Softmax"),
 }
 

@@ -36,6 +36,7 @@ class CnnTracer(Tracer):
         "scaled_dot_product_flash_attention_for_cpu": "attention",
         "safe_softmax": "softmax",
         "linalg_vector_norm": "norm",
+        "fake_quantize_per_tensor_affine_cachemask": "round",
     }
     advice = "docs/fpga.md lists what the emulator runs."
 
