@@ -302,10 +302,10 @@ class _Plan:
         emulating["method"] = method
         if design := emulating["design"]:
             self.planner.design(design.given)
-        if self.has_data:
+        if self.has_data or (self.point.get("checkpoint") and self.point.get("test")):
             emulating |= {"data": self.scored(), **self.take_all(["limit", "max_changed"])}
             emulating |= {"readout": self.take("readout"), "metrics": self.planner.metrics}
-            emulating["calibration"] = self.take("test") and self.data()
+            emulating["calibration"] = self.data() if self.has_data and self.take("test") else None
         step = Step("emulate", fpga_work.emulate, emulating, "run.h5")
         steps = [need for need in step.needs if need.kind == "train"]
         steps += [] if method == TENSORRT else [step, *self.pricing(step)]

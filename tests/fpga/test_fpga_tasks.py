@@ -149,7 +149,7 @@ def test_a_sweep_scores_a_map_by_its_readout_and_the_users_metrics(tmp_path, mon
     b, labels = Builder(), IMAGES.argmax(1).numpy()
     path = b.save("m.onnx", ["n", 2, 8, 8], b.Conv("x", np.eye(2)[:, :, None, None]))
     np.savez("maps.npz", images=IMAGES, labels=labels)
-    grid = {"checkpoint": path, "data": "maps.npz", "test": "maps.npz", "target": "zynq7020"}
+    grid = {"checkpoint": path, "test": "maps.npz", "target": "zynq7020"}
     grid |= {"method": "direct", "bits": 4, "readout": "map"}
     own = {"wrong": lambda true, found: (true != found).sum()}
     [row] = neurosar.sweep({"grid": grid}, workers=0, metrics=own).rows

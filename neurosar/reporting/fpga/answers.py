@@ -95,7 +95,9 @@ def _speed(report: FpgaFigures) -> Words:
         report, limit, f" of a batch of {report.batch:,}" * (report.batch > 1)
     )
     if report.host_time and report.latency:
-        details[0] += f" It includes {si(report.host_time, 's')} for the host's calls."
+        rest = report.latency - report.host_time - report.cycles / report.clock
+        moving = f", and {si(rest, 's')} for input and output" * (rest > report.latency / 100)
+        details[0] += f" It includes {si(report.host_time, 's')} for the host's calls{moving}."
     if on_host := sum(bool(layer.operators) for layer in report.layers):
         details.insert(1, f"It leaves out the host's computing in {counted(on_host, 'layer')}.")
     return short, details

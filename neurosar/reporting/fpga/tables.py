@@ -129,7 +129,9 @@ def _units(design: dict[str, Any]) -> list[str]:
     array, engine = design["array"], design["fft"]
     lanes = "{in_lanes}x{out_lanes}".format_map
     winograd = f", F({array['winograd']},3)" if array["winograd"] else ""
-    return [lanes(array) + winograd, f"{lanes(engine)}, size {engine['size']}" if engine else ""]
+    pixels = f"x{array['pixel_lanes']}" * (array["pixel_lanes"] > 1) + ", paired" * array["paired"]
+    transforms = f"{lanes(engine)}, size {engine['size']}" if engine else ""
+    return [lanes(array) + pixels + winograd, transforms]
 
 
 def _methods(report: FpgaFigures) -> Iterator[Table]:
@@ -145,7 +147,7 @@ def _methods(report: FpgaFigures) -> Iterator[Table]:
     yield Table("methods", title, ["method", *header], rows)
 
     rows = [[x.method, *_units(x.design), *cells([x.dsps, x.ram_blocks])] for x in ran if x.design]
-    title = "Their designs: input x output lanes, transforms, and blocks"
+    title = "Their designs: input x output x pixel lanes, transforms, and blocks"
     yield Table("designs", title, ["method", "array", "FFT engine", "DSPs", "RAMs"], rows)
 
     rows = [[each.method, each.refusal] for each in report.methods if each.refusal]
@@ -249,7 +251,8 @@ def _design(report: FpgaFigures) -> Iterator[Table]:
         rows.append([f"store for {kind}", cell(size, "B"), *[""] * (len(units) - 1)])
     yield Table("design", "The design", ["setting", *units], rows)
 
-    rows = [[name, cell(bits, "bits")] for name, bits in report.design["words"].items()]
+    words = report.design["words"]
+    rows = [[name, cell(bits or words["weight"], "bits")] for name, bits in words.items()]
     yield Table("words", "Word widths", ["word", "width"], rows)
 
 
