@@ -117,6 +117,19 @@ def test_export_then_import_gives_the_same_integers(bits, tmp_path):
             np.testing.assert_array_equal(getattr(Weights.of(again, other), key), value, key)
 
 
+@pytest.mark.parametrize("is_linear", [False, True])
+def test_a_bias_that_is_too_large_for_int32_survives_the_runtimes_optimiser(is_linear, tmp_path):
+    torch.manual_seed(0)
+    last = nn.Linear(4 * 9 * 8, 3) if is_linear else nn.Conv2d(4, 3, 3)
+    last.bias.data += 5
+    cnn = quantised(nn.Sequential(nn.Flatten(), last) if is_linear else last, bits=16)
+    assert Weights.of(cnn, cnn.layers[-1]).bias.max() > 2**31
+    write_onnx(cnn, path := tmp_path / "m.onnx")
+    expected, step = evaluate(cnn, IMAGES).ravel(), cnn.layers[-1].grid.scale
+    for found in answers(path, IMAGES, optimised=True), evaluate(import_model(path).cnn, IMAGES):
+        np.testing.assert_allclose(found.ravel(), expected, rtol=0, atol=1.01 * step)
+
+
 class Residual(nn.Module):
     def __init__(self):
         super().__init__()

@@ -1,6 +1,7 @@
 """Writes each layer of a quantised CNN, and the file."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
@@ -68,21 +69,21 @@ class _Layers:
         weight = nodes.dequantised(
             words[:, :, 0, 0] if is_linear else words, whole.scales, "weight"
         )
-        if np.abs(whole.bias).max() < 2**31:
-            steps = whole.scales * np.float32(self.cnn.grids[layer.inputs[0]].scale)
-            bias = nodes.dequantised(whole.bias.astype(np.int32), steps, "bias")
-        else:
-            bias = nodes.constant(conv.bias, "bias")
-        if is_linear:
-            return nodes.add("Gemm", x, weight, bias, is_main=True, transB=1)
-        settings = {
+        settings: dict[str, Any] = {
             "kernel_shape": conv.weight.shape[2:],
             "strides": conv.stride,
             "pads": np.transpose(conv.padding).ravel().tolist(),
             "dilations": conv.dilation,
             "group": conv.groups,
         }
-        return nodes.add("Conv", x, weight, bias, is_main=True, **settings)
+        kind, settings = ("Gemm", {"transB": 1}) if is_linear else ("Conv", settings)
+        if np.abs(whole.bias).max() < 2**31:
+            steps = whole.scales * np.float32(self.cnn.grids[layer.inputs[0]].scale)
+            bias = nodes.dequantised(whole.bias.astype(np.int32), steps, "bias")
+            return nodes.add(kind, x, weight, bias, is_main=True, **settings)
+        # ONNX Runtime would make int32 of a node's own float bias, and let it overflow.
+        x = nodes.add(kind, x, weight, is_main=True, **settings)
+        return nodes.add("Add", x, conv.bias if is_linear else conv.bias[:, None, None])
 
     def _operate(self, layer: CnnLayer, inputs: list[str]) -> str:
         nodes, x, shape = self.nodes, inputs[0], self.cnn.shapes.get(layer.inputs[0])
