@@ -34,6 +34,11 @@ def export_run(run: FpgaRun, path: Path) -> list[str]:
         notes.append("It has words of 16 bits, which not every vendor's tool takes.")
         if any(grid.bits > 8 for grid in cnn.grids.values()):
             notes[-1] += " For an int8 file, emulate with --bits 8."
+    else:
+        notes.append(
+            "On an x86 processor without VNNI, ONNX Runtime gives these answers only with its "
+            "session option session.x64quantprecision set to 1."
+        )
     if by_fft := [name for name, plan in run.plans.items() if plan.uses_fft]:
         notes.append(
             f"The run computed {some_names(by_fft)} by FFT. The file has plain convolutions with "
