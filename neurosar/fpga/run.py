@@ -14,7 +14,6 @@ from neurosar.errors import NeurosarError, some_names
 from neurosar.findings import Finding, findings_in, notes_to_store, stored_notes
 from neurosar.fpga.deployment import Deployment
 from neurosar.fpga.design import Design, Dram, Plan
-from neurosar.fpga.evaluate import output_parts
 from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, ConvShape, Host, Pool, Shape
 from neurosar.fpga.schedule.counts import Counts, Schedule
 from neurosar.fpga.task import Task
@@ -258,6 +257,8 @@ class FpgaRun:
         """A detector's large boxes hide the loss of its scores in the error of the whole."""
         if self.output is None or self.float_output is None or not self.deployment:
             return
+        from neurosar.fpga.evaluate import output_parts  # which loads SciPy
+
         outputs = [each.reshape(len(each), -1) for each in (self.output, self.float_output)]
         for name, places in output_parts(self.deployment.cnn).items():
             if (error := _relative_error(*(x[:, places] for x in outputs)) or 0) > _TOO_COARSE:

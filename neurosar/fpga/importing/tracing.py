@@ -124,7 +124,7 @@ class CnnTracer(Tracer):
         self._write(result.movedim(-1, 0) if like else result, key)
 
     def _ending(self, call: TorchCall) -> Ending | None:
-        x, axis = (*call.args, None, None)[:2]
+        x, axis = call.args[0], (*call.args, None)[1]
         if call.name == "to_copy":
             return self.endings.get(self.origins.whole(x) or "")
         if call.name not in ("softmax", "log_softmax", "argmax") or axis is None:
