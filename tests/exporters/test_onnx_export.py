@@ -21,7 +21,7 @@ from neurosar.fpga.datapath import Weights, calibrate, quantise
 from neurosar.fpga.deployment import Deployment
 from neurosar.fpga.design import Words
 from neurosar.fpga.evaluate import evaluate
-from neurosar.fpga.graph import Conv
+from neurosar.fpga.graph import Conv, Host
 from neurosar.fpga.importing import import_cnn
 from neurosar.fpga.importing.sources import import_model
 
@@ -66,6 +66,7 @@ STEPS = {
     "host at the end": by_place(lambda x: F.layer_norm(x, x.shape[2:])),
     "attention": lambda x: F.scaled_dot_product_attention(x, x.flip(3), x),
     "lengths": lambda x: F.normalize(x) * (x.norm(1, (2, 3), keepdim=True) > 20).float(),
+    "five axes": lambda x: x.view(-1, 2, 2, 9, 8).movedim(2, 4).sigmoid().flatten(1, 3),
     "instance norm": nn.InstanceNorm2d(4, affine=True),
 }
 uneven.weight.data[0] *= 100
@@ -79,7 +80,8 @@ def test_each_kind_of_layer_is_within_one_step(name, tmp_path):
     onnx.checker.check_model(path, full_check=True)
     gaps = np.abs(answers(path, IMAGES) - evaluate(cnn, IMAGES)) / cnn.layers[-1].grid.scale
     assert gaps.max() < 1.01
-    assert "norm" in name or "end" in name or gaps.mean() < 0.03
+    ends_in_floats = isinstance(cnn.layers[-1].operation, Host)
+    assert ends_in_floats or gaps.mean() < 0.03
 
 
 def test_every_activation_can_be_written():
@@ -113,6 +115,19 @@ def test_export_then_import_gives_the_same_integers(bits, tmp_path):
         other = replace(other, inner_grid=one.inner_grid)
         for key, value in vars(Weights.of(cnn, one)).items():
             np.testing.assert_array_equal(getattr(Weights.of(again, other), key), value, key)
+
+
+@pytest.mark.parametrize("is_linear", [False, True])
+def test_a_bias_that_is_too_large_for_int32_survives_the_runtimes_optimiser(is_linear, tmp_path):
+    torch.manual_seed(0)
+    last = nn.Linear(4 * 9 * 8, 3) if is_linear else nn.Conv2d(4, 3, 3)
+    last.bias.data += 5
+    cnn = quantised(nn.Sequential(nn.Flatten(), last) if is_linear else last, bits=16)
+    assert Weights.of(cnn, cnn.layers[-1]).bias.max() > 2**31
+    write_onnx(cnn, path := tmp_path / "m.onnx")
+    expected, step = evaluate(cnn, IMAGES).ravel(), cnn.layers[-1].grid.scale
+    for found in answers(path, IMAGES, optimised=True), evaluate(import_model(path).cnn, IMAGES):
+        np.testing.assert_allclose(found.ravel(), expected, rtol=0, atol=1.01 * step)
 
 
 class Residual(nn.Module):

@@ -36,6 +36,7 @@ class CnnTracer(Tracer):
         "scaled_dot_product_flash_attention_for_cpu": "attention",
         "safe_softmax": "softmax",
         "linalg_vector_norm": "norm",
+        "fake_quantize_per_tensor_affine_cachemask": "round",
     }
     advice = "docs/fpga.md lists what the emulator runs."
 
@@ -123,7 +124,7 @@ class CnnTracer(Tracer):
         self._write(result.movedim(-1, 0) if like else result, key)
 
     def _ending(self, call: TorchCall) -> Ending | None:
-        x, axis = (*call.args, None, None)[:2]
+        x, axis = call.args[0], (*call.args, None)[1]
         if call.name == "to_copy":
             return self.endings.get(self.origins.whole(x) or "")
         if call.name not in ("softmax", "log_softmax", "argmax") or axis is None:
