@@ -1,4 +1,4 @@
-"""Does a CNN keep its answers in the FPGA's fixed point, and how long does that take?
+"""Does a CNN keep its answers in the FPGA's fixed point, and how many CPU seconds does that take?
 
 python benchmarks/fixed_point.py answers [METHOD ...] [--model NAME] [--bits 16 8] [--crops 512]
 python benchmarks/fixed_point.py seconds [METHOD ...] [--bits 16 8]
@@ -16,10 +16,12 @@ scores it on test.npz.
 import argparse
 import time
 from collections import Counter
+from functools import partial
 from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from timeit import repeat
 
 import numpy as np
 import timm
@@ -28,7 +30,7 @@ from matplotlib.cbook import get_sample_data
 from PIL import Image
 from pretrained_cnn import logits
 from sklearn.datasets import load_sample_images
-from timing import best_seconds, header, row
+from timing import header, row
 from torch import nn
 from torchvision import transforms
 
@@ -67,7 +69,7 @@ def chosen(cnn, method, bits, spectra=None):
 
 
 def by_onnx_runtime(model, ranging, images, method):
-    from onnxruntime import InferenceSession, quantization
+    from onnxruntime import InferenceSession, SessionOptions, quantization
 
     class Reader(quantization.CalibrationDataReader):
         batches = iter(ranging.split(1))
@@ -87,7 +89,10 @@ def by_onnx_runtime(model, ranging, images, method):
             activation_type=quantization.QuantType.QUInt8,
             calibrate_method=quantization.CalibrationMethod[RANGES[method]],
         )
-        session = InferenceSession(small)
+        options = SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.add_session_config_entry("session.x64quantprecision", "1")  # or AVX2 saturates
+        session = InferenceSession(small, options)
         return np.concatenate([session.run(None, {"x": x.numpy()})[0] for x in images.split(1)])
 
 
@@ -118,19 +123,19 @@ def answers(model, ranging, images, arguments, labels=None):
 def seconds(model, ranging, images, arguments):
     cnn, images = import_cnn(model, images.shape[1:]), images.numpy()
     Datapath(cnn, *chosen(cnn, "direct", 16), images[:1]).run(images[:1])
-    start = time.perf_counter()
+    start = time.process_time()
     seen = calibrate(cnn, ranging.numpy())
-    print(f"Calibrating on {len(ranging)} images takes {time.perf_counter() - start:.1f} s.\n")
+    print(f"Calibrating on {len(ranging)} images takes {time.process_time() - start:.1f} s.\n")
     header("method", "bits", "preparing and a first image", "one image", "an image, of 10")
     for method in (each for each in arguments.methods if each not in RANGES):
         for bits in arguments.bits:
-            choice, start = chosen(cnn, method, bits, arguments.spectra), time.perf_counter()
+            choice, start = chosen(cnn, method, bits, arguments.spectra), time.process_time()
             path = Datapath(cnn, *choice, seen)
             path.run(images[:1])
-            found = [time.perf_counter() - start]
-            found += [
-                best_seconds(lambda n=n, p=path: p.run(images[:n]), 0, 2) / n for n in (1, 10)
-            ]
+            found = [time.process_time() - start]
+            for count in 1, 10:
+                work = partial(path.run, images[:count])
+                found.append(min(repeat(work, timer=time.process_time, repeat=3, number=1)) / count)
             row(method, bits, *(f"{each:.3f} s" for each in found))
 
 
