@@ -35,6 +35,22 @@ class Values:
         return self.rows[slots.of]
 
 
+class LateValues(Values):
+    """Values whose rows are made only if a reader needs them."""
+
+    _rows: np.ndarray | None = None
+
+    # Before Python 3.12, a cached_property would let only one thread at a time make any rows.
+    @property
+    def rows(self) -> np.ndarray:  # type: ignore[override]
+        if self._rows is None:
+            self._rows = self._made()
+        return self._rows
+
+    def _made(self) -> np.ndarray:
+        raise NotImplementedError
+
+
 @dataclass
 class Batch:
     slots: Slots

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from neurosar.data.sparse import SparseSteps
-from neurosar.engine.batch import Values
+from neurosar.engine.batch import LateValues
 from neurosar.engine.slots import TILE, Slots
 from neurosar.network.nodes import Input, Shape
 from neurosar.runs.provenance import as_hashed
@@ -45,8 +44,8 @@ class Entries(NamedTuple):
         return self if wanted.all() else Entries(*(each[wanted] for each in self))
 
 
-class SparseValues(Values):
-    """Values with a row for each slot. The rows are made only if a reader needs them."""
+class SparseValues(LateValues):
+    """Values with a row for each slot."""
 
     def __init__(self, entries: Entries, slots: Slots, shape: Shape) -> None:
         self.entries, self.shape = entries, (len(slots.step), *shape)
@@ -60,8 +59,7 @@ class SparseValues(Values):
         moved = self.entries._replace(places=target[self.entries.places])
         return SparseValues(moved.only(moved.places >= 0), slots, index.shape)
 
-    @cached_property
-    def rows(self) -> np.ndarray:  # type: ignore[override]
+    def _made(self) -> np.ndarray:
         rows = np.zeros(self.shape, self.entries.values.dtype)
         rows.reshape(len(rows), -1)[self.entries.rows, self.entries.places] = self.entries.values
         return rows

@@ -130,11 +130,11 @@ class GradedSynapses:
         """A guess at the time of a row."""
         self.can_be_shared = lanes.pack == 1  # else a row spills into another thread's
 
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
+    def __call__(self, rows: np.ndarray, threads: int = 1) -> np.ndarray:
         """The sums [n, *shape] of some rows of values."""
         if rows.dtype != self.dtype:
             return evaluate(self.node, [rows])
-        self.weigh(rows, sums := self.room(len(rows)))
+        self.share(rows, sums := self.room(len(rows)), threads)
         return self.layout.to_neurons(sums)
 
     def room(self, rows: int) -> np.ndarray:

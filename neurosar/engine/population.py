@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import partial, reduce
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,7 @@ class Population:
         # The spikes on a loop are not there to be looked at.
         self._methods = methods[:1] if feeds_itself else methods
         self._variants: dict[int, Population] = {}
+        self._building = Lock()
         if len(self._methods) > 1:
             sources = np.concatenate([addresses.ravel() for _, addresses in wired])
             self._watched = np.sort(np.random.default_rng(0).choice(sources, _WATCHED))
@@ -83,9 +85,10 @@ class Population:
         busy = spiking_share(batch.trains, batch.slots.tiles, self._watched)
         known = next((key for key, each in [*self._variants.items()] if each is usual), 0)
         index = quickest(self._methods, busy, known, len(batch.slots.tiles))
-        if index and index not in self._variants:
-            (variant := copy(self))._use(self._methods[index])
-            self._variants[index] = variant
+        with self._building:  # else each thread's first batch would build tables of its own
+            if index and index not in self._variants:
+                (variant := copy(self))._use(self._methods[index])
+                self._variants[index] = variant
         return self._variants.get(index, self)
 
     def prepare(

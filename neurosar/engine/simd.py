@@ -139,6 +139,12 @@ def is_real(typing: Any, array: Any) -> Any:
     return types.boolean(array), lambda *_: answer
 
 
+@intrinsic
+def per_line(typing: Any, array: Any) -> Any:
+    """The elements in a cache line. `itemsize` is no constant, and would cost divisions."""
+    return types.int64(array), lambda *_: cgutils.intp_t(512 // array.dtype.bitwidth)
+
+
 def _prefetch(builder: Any, pointer: Any) -> None:
     read, level, data = (cgutils.int32_t(value) for value in (0, 2, 1))
     arguments = [builder.bitcast(pointer, cgutils.voidptr_t), read, level, data]

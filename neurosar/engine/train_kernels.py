@@ -13,6 +13,7 @@ from neurosar.engine.simd import (
     load,
     ones,
     peek,
+    per_line,
     prefetch,
     settled,
     store,
@@ -62,7 +63,7 @@ def pack(
             for slot in range(tile * TILE + TILE - 1, tile * TILE - 1, -1):
                 row = peek(step, slot) * step_stride + peek(sample, slot) * sample_stride
                 x = load(spikes, row + i, LANES)
-                for line in range(0, LANES, 64 // spikes.itemsize):
+                for line in range(0, LANES, per_line(spikes)):
                     prefetch(spikes, row + i + line + ahead)
                 spike = settled(where(x != 0, 1, nothing))
                 packed, wrong = packed + packed + spike, settled(where(x != spike, 1, wrong))

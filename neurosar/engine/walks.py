@@ -18,6 +18,7 @@ from neurosar.engine.simd import (
     load,
     ones,
     peek,
+    per_line,
     prefetch,
     store,
     where,
@@ -249,7 +250,7 @@ def gather(
         done = 0
         while done < count:
             for line in range(
-                ahead + done * share, ahead + (done + 1) * share, 64 // lookups.tables.itemsize
+                ahead + done * share, ahead + (done + 1) * share, per_line(lookups.tables)
             ):
                 prefetch(lookups.tables, line)
             units, overlap = min(count - done, columns - x), max(span - 1, 0)

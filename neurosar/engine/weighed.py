@@ -1,11 +1,10 @@
 """Sums of values that are made only when they are read, so that neurons find them in the cache."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
-from neurosar.engine.batch import Values
+from neurosar.engine.batch import LateValues, Values
 from neurosar.engine.events import SparseValues
 from neurosar.engine.graded import GradedSynapses, reused
 from neurosar.engine.slots import TILE, Slots
@@ -16,7 +15,7 @@ _FEW_STEPS = 2
 """A still image with no more steps is weighed in each. A batch of them could be very large."""
 
 
-class Weighed(Values):
+class Weighed(LateValues):
     """What these synapses make of a source."""
 
     def __init__(self, synapses: GradedSynapses, source: Values, threads: int) -> None:
@@ -24,10 +23,9 @@ class Weighed(Values):
         self.synapses, self.source, self.static = synapses, source, source.static
         self._is_sparse = isinstance(source, SparseValues) and synapses.takes(source.entries.values)
 
-    @cached_property
-    def rows(self) -> np.ndarray:  # type: ignore[override]
+    def _made(self) -> np.ndarray:
         if not (self._is_sparse and isinstance(source := self.source, SparseValues)):
-            return self.synapses(self.source.rows)
+            return self.synapses(self.source.rows, self._threads)
         sums = self.synapses.room(source.shape[0])
         self.synapses.scatter(source.entries, np.arange(len(sums)), sums)
         return self.synapses.layout.to_neurons(sums)
