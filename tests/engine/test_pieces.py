@@ -47,7 +47,7 @@ def test_counts_of_events_are_never_made_dense(seed, monkeypatch):
     counts[:, 1] = 0
     whole = neurosar.simulate(network, counts)
     assert whole.output.any()
-    monkeypatch.delattr(SparseValues, "rows")
+    monkeypatch.delattr(SparseValues, "_made")
     assert_same_runs(simulate_sparse(monkeypatch, network, counts), whole)
 
 
