@@ -176,7 +176,8 @@ def test_the_page_of_a_deep_cnn_beside_a_spiking_network(browser, runs, deep_cnn
         *("timeline", "timeline", "confusion"),
     ]
     assert all(100 < chart.locator("svg").bounding_box()["height"] < 800 for chart in charts)
-    assert cnn.locator("[data-table=cycles] tbody tr").count() == 1 + 2 * 55 + 2 + 1
+    # The convolutions and the total. The sums and the mean are fused.
+    assert cnn.locator("[data-table=cycles] tbody tr").count() == 1 + 55 + 1 + 1
     assert cnn.bounding_box()["height"] < 14_000
     assert (HOSTILE in cnn.inner_text(), page.locator("img, script, a").count()) == (True, 0)
 
@@ -207,8 +208,8 @@ def test_every_format_has_a_cnns_figures(deep_cnn, tmp_path):
     texts = {path.suffix: path.read_text(encoding="utf-8") for path in tmp_path.iterdir()}
     assert json.loads(texts[".json"])["runs"][0]["cycles"] == deep_cnn.cycles
     rows = list(csv.reader(texts[".csv"].splitlines()))
-    assert ["", "dram", f"'{HOSTILE}sum", "activations written", "576", ""] in rows
-    assert sum(row[1] == "layer stages" for row in rows) > 3000
+    assert ["", "dram", f"'{HOSTILE}second", "activations written", "576", ""] in rows
+    assert sum(row[1] == "layer stages" for row in rows) > 1500
     assert not any(cell.startswith("=") for row in rows for cell in row)
     assert f"| cycles of a batch | {deep_cnn.cycles:,} |" in texts[".md"]
     assert rf"cycles of a batch & {deep_cnn.cycles:,} \\" in texts[".tex"]
