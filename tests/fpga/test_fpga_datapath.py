@@ -11,6 +11,7 @@ from neurosar.fpga import METHODS, graph
 from neurosar.fpga.activations import FUNCTIONS
 from neurosar.fpga.datapath import Datapath, Weights, calibrate, calibration, network
 from neurosar.fpga.datapath.integers import Overflows, exact_product
+from neurosar.fpga.datapath.requantiser import Limits
 from neurosar.fpga.design import Array, Design, FftEngine, Plan, Words
 from neurosar.fpga.evaluate import evaluate
 from neurosar.fpga.graph import INPUT, Activation, Cnn, CnnLayer, Conv
@@ -183,7 +184,16 @@ def test_layer_norm_and_resizing_are_within_a_last_bit_of_torch(kind, bits):
         expected = torch.layer_norm(read.movedim(1, 3), [96], *gains, 1e-5).movedim(3, 1)
     else:
         expected = torch.nn.functional.interpolate(read, (12, 10), None, "bilinear", True)
-    assert np.abs(made.run(x).outputs - expected.numpy()).max() <= grid.scale
+    gaps = np.abs(made.run(x).outputs - expected.numpy()) / grid.scale
+    assert gaps.max() <= (0.501 if bits == 8 else 1)
+
+
+def test_a_leaky_tail_is_no_overflow_and_the_steep_end_is():
+    x = np.random.default_rng(0).normal(-1, 2, (64, 1, 8, 8)).astype(np.float32)
+    same, leaky = graph.Affine(np.ones(1), np.zeros(1)), Activation("leaky-relu", (0.01,))
+    path = datapath(single(same, x, (1, 8, 8), leaky), x, words=Words.of(8))
+    assert not Limits.of(path.quantised.layers[0]).counts_low
+    assert Limits.of(path.quantised.layers[0]).counts_high
 
 
 def test_products_beyond_float64_are_exact():

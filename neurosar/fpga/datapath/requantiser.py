@@ -69,6 +69,8 @@ class Limits(NamedTuple):
         assert layer.grid
         grid = first_grid(layer)
         ends, far = np.array(grid.ends), np.array([-1, 1]) * grid.scale * 2.0**28
+        if has_table(layer):  # A leaky tail never gets flat, and calibration allows for twice.
+            far = np.maximum(2 * np.abs(ends), np.ptp(ends) / 2) * np.sign(far) * grid.scale
         beyond = activated(layer, far)
         if not has_table(layer):
             ends = grid.steps(beyond).clip(*ends)

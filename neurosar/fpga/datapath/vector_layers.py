@@ -18,7 +18,8 @@ from neurosar.fpga.datapath.requantiser import (
 from neurosar.fpga.design import Words
 from neurosar.fpga.evaluate import operate, pool, resize
 
-_GUARD_BITS = 8
+_GUARD_BITS = 16
+"""With these, a runtime that computes a layer in floats nearly always gives the same words."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +60,7 @@ class VectorLayer:
                 wide = resize(x.astype(np.int64), how, layer.shape, bits)
                 return shift_right(wide, 2 * bits - _GUARD_BITS), ratios[0] / 2**_GUARD_BITS
             case graph.LayerNorm(scale, shift, epsilon):
-                bits = self.words.activation
+                bits = min(self.words.activation + _GUARD_BITS, 22)
                 normalised = _normalised(x.astype(np.int64), epsilon / scales[0] ** 2, bits)
                 return _affine(normalised, scale / grid.scale / 2**bits, shift / grid.scale)
             case graph.Host():
