@@ -224,6 +224,12 @@ def test_verbose_shows_the_log_on_stderr_and_keeps_the_json_clean(neurosar):
     assert json.loads(verbose.stdout) == json.loads(quiet.stdout)
 
 
+def test_a_command_that_has_loaded_triton_ends_quietly():
+    pytest.importorskip("triton")
+    line = [sys.executable, "-c", "import triton, neurosar.cli; neurosar.cli.main()", "targets"]
+    assert subprocess.run(line, capture_output=True, check=True).stderr == b""
+
+
 def test_the_demo_leaves_a_users_files_alone(neurosar):
     Path("model.pt").write_text("mine")
     assert "would overwrite model.pt" in neurosar("demo -o .")[0]
