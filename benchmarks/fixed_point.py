@@ -72,7 +72,11 @@ def by_onnx_runtime(model, ranging, images, method):
     from onnxruntime import InferenceSession, SessionOptions, quantization
 
     class Reader(quantization.CalibrationDataReader):
-        batches = iter(ranging.split(1))
+        def __len__(self):
+            return len(ranging)
+
+        def set_range(self, start_index, end_index):
+            self.batches = iter(ranging[start_index:end_index].split(1))
 
         def get_next(self):
             return next(({"x": batch.numpy()} for batch in self.batches), None)
@@ -88,6 +92,7 @@ def by_onnx_runtime(model, ranging, images, method):
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
             calibrate_method=quantization.CalibrationMethod[RANGES[method]],
+            extra_options={"CalibStridedMinMax": 8},  # or histograms keep all maps of all images
         )
         options = SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
