@@ -161,6 +161,9 @@ def _compiled(function: Any, types: tuple[Any, ...]) -> tuple[int, int, bool]:
     kind = found.target_context.call_conv.get_function_type(returned, types)
     module = ir.Module()
     caller = ir.Function(module, ir.FunctionType(ir.VoidType(), [_WORD] * 4), "f")
+    # Optimising its hundreds of arguments would take longer than a small run.
+    caller.attributes.add("noinline")
+    caller.attributes.add("optnone")
     b, (code, words, step, result) = ir.IRBuilder(caller.append_basic_block()), caller.args
     words = b.inttoptr(words, _WORD.as_pointer())
     arguments = [b.inttoptr(result, kind.args[0]), b.alloca(kind.args[1].pointee)]

@@ -142,6 +142,8 @@ class Steps(NDArrayOperatorsMixin):
             totals = np.concatenate(
                 [x.sum(self.axes[0], dtype, keepdims=True) for x in own], self.axes[1]
             )
+        elif totals is None and self.axes[1] in axes:  # this needs no copy in a wider type
+            totals = self.held
         elif totals is None:
             rows = np.moveaxis(self.held, self.axes, (-1, -2)).astype(
                 dtype or self.dtype, copy=False

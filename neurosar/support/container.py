@@ -58,7 +58,8 @@ def _holds(path: Path, kind: str) -> bool:
 
 
 def _checksum(array: np.ndarray) -> int:
-    return zlib.crc32(array.tobytes(), zlib.crc32(f"{array.dtype.str}{array.shape}".encode()))
+    start = zlib.crc32(f"{array.dtype.str}{array.shape}".encode())
+    return zlib.crc32(np.ascontiguousarray(array).data, start)
 
 
 def kind_of(file: h5py.File, versions: dict[str, int]) -> str:
