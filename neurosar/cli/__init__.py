@@ -94,11 +94,15 @@ def _ending_on_ctrl_c() -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # which torch may load, and which would print it all as leaks
+        gc.freeze()
+
+
 def main() -> None:
     # Searching all that the libraries have loaded for garbage took a third of a short command.
     gc.set_threshold(*gc.get_threshold()[:2], 100)
-    # Triton, which torch may load, would print all that is frozen as a leak.
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+    atexit.register(_skip_last_collection)
     # Unwinding on a kill removes partial files, as it does on Ctrl-C.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     warnings.simplefilter("ignore", NeurosarWarning)  # each command prints its findings itself
