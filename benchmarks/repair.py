@@ -39,7 +39,7 @@ def main(folder: str, checkpoint: str, *cases: str) -> None:
             model, images[:2], checkpoint=checkpoint, data=images, repair=True, **CASES[case]
         )
         seconds = time.perf_counter() - start, time.process_time() - cpu
-        run = neurosar.simulate(network, test_images)
+        run = neurosar.simulate(network, test_images, compare=True)
         before, after, right = run.original_predictions, run.predictions, test_labels.numpy()
         shares = [(a == b).mean() for a, b in ((before, right), (after, right), (before, after))]
         row(case, *(f"{each:.1%}" for each in shares), *(f"{each:.0f}" for each in seconds))
