@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from neurosar.errors import NeurosarError, some_names
 from neurosar.findings import Finding, findings_in, notes_to_store, stored_notes
+from neurosar.fpga.choosing.changes import relative_error
 from neurosar.fpga.deployment import Deployment
 from neurosar.fpga.design import Design, Dram, Plan
 from neurosar.fpga.graph import INPUT, Cnn, CnnLayer, Conv, ConvShape, Host, Pool, Shape
@@ -251,7 +252,7 @@ class FpgaRun:
         """
         if self.output is None or self.float_output is None:
             return None
-        return _relative_error(self.output, self.float_output)
+        return _error_of(self.float_output, self.output)
 
     def _lost_parts(self) -> Iterator[Finding]:
         """A detector's large boxes hide the loss of its scores in the error of the whole."""
@@ -259,9 +260,9 @@ class FpgaRun:
             return
         from neurosar.fpga.evaluate import output_parts  # which loads SciPy
 
-        outputs = [each.reshape(len(each), -1) for each in (self.output, self.float_output)]
+        outputs = [each.reshape(len(each), -1) for each in (self.float_output, self.output)]
         for name, places in output_parts(self.deployment.cnn).items():
-            if (error := _relative_error(*(x[:, places] for x in outputs)) or 0) > _TOO_COARSE:
+            if (error := _error_of(*(x[:, places] for x in outputs)) or 0) > _TOO_COARSE:
                 yield Finding(
                     "precision",
                     f"The output joins several maps on one scale, and the part from '{name}' has a "
@@ -330,11 +331,8 @@ def load_fpga_run(path: Path) -> FpgaRun:
         return fpga_run_from(content)
 
 
-def _relative_error(fixed: np.ndarray, exact: np.ndarray) -> float | None:
-    if is_constant(exact):
-        return None
-    error, size = (np.square(each, dtype=float).sum() for each in (fixed - exact, exact))
-    return float(np.sqrt(error / size))
+def _error_of(exact: np.ndarray, fixed: np.ndarray) -> float | None:
+    return None if is_constant(exact) else relative_error(exact, fixed, least=0)
 
 
 def _precision_findings(same: float | None, error: float | None) -> Iterator[Finding]:

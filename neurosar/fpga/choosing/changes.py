@@ -24,7 +24,7 @@ def measured_change(task: Task, exact: np.ndarray, fixed: np.ndarray) -> float:
     In a map each class counts alike, or else a rare one could be lost whole.
     """
     if not task.has_classes(exact):
-        return _relative_error(exact, fixed)
+        return relative_error(exact, fixed)
     before, after = task.answers(exact), task.answers(fixed)
     is_changed = before != after
     if task.readout(exact).task != "map":
@@ -42,7 +42,7 @@ def expected_change(task: Task, exact: np.ndarray, fixed: np.ndarray) -> float:
     error that shrinks a lead. That is proportional to the error, and so can pass 1. The result is
     at least the share that did change, and the share of the outputs' power that is error.
     """
-    least = max(measured_change(task, exact, fixed), _relative_error(exact, fixed) ** 2)
+    least = max(measured_change(task, exact, fixed), relative_error(exact, fixed) ** 2)
     if not task.has_classes(exact):
         return least
     is_map = task.readout(exact).task == "map"
@@ -55,6 +55,7 @@ def expected_change(task: Task, exact: np.ndarray, fixed: np.ndarray) -> float:
     return max(_CAUTION * density * float(np.abs(after - leads).mean()) / 2, least)
 
 
-def _relative_error(exact: np.ndarray, fixed: np.ndarray) -> float:
+def relative_error(exact: np.ndarray, fixed: np.ndarray, least: float = _TINY) -> float:
+    """Returns the rms error over the rms of `exact`, whose squares count as at least `least`."""
     error, size = (np.square(each, dtype=np.float64).sum() for each in (fixed - exact, exact))
-    return float(np.sqrt(error / max(size, _TINY)))
+    return float(np.sqrt(error / max(size, least)))
